@@ -1,0 +1,133 @@
+"""Runs server programs, as local processes or in containers, behind one interface."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import psutil
+
+HOST = "127.0.0.1"
+
+
+class Process(Protocol):
+    def send_signal(self, number: signal.Signals, /) -> None: ...
+    def poll(self) -> int | None: ...
+    def wait(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class Command:
+    image: str
+    argv: Sequence[str | Path]
+    log: Path
+    user: str | None = None
+
+
+class LocalProcess:
+    def __init__(self, command: Command) -> None:
+        with command.log.open("ab") as log:
+            self._popen = subprocess.Popen(
+                command.argv,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=command.log.parent,
+                user=command.user,
+                start_new_session=True,
+            )
+        self.poll, self.wait = self._popen.poll, self._popen.wait
+
+    def send_signal(self, number: signal.Signals, /) -> None:
+        # PostgreSQL's backends leave the process group, so walk the tree instead.
+        with suppress(psutil.NoSuchProcess):
+            parent = psutil.Process(self._popen.pid)
+            for process in [parent, *parent.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+
+
+class Launcher:
+    """Owns a scratch folder, the ports and every process started in it."""
+
+    def __init__(self, folder: Path, stack: ExitStack) -> None:
+        self.folder, self.stack = folder, stack
+        self.in_containers = os.environ.get("TESTBED") == "docker"
+
+    def subfolder(self, name: str) -> Path:
+        folder = self.folder / name
+        folder.mkdir(parents=True)
+        return folder
+
+    def spawn(self, command: Command) -> Process:
+        if self.in_containers:
+            from testbed.servers.containers import ContainerProcess
+
+            return ContainerProcess(command, self.folder, self.stack)
+        return LocalProcess(command)
+
+    def run(self, command: Command) -> None:
+        if self.spawn(command).wait():
+            raise RuntimeError(f"{command.argv[0]} failed:\n{command.log.read_text()[-3000:]}")
+
+    def port(self) -> int:
+        """A free port below the ephemeral range, reserved against other testbeds by its UDP twin."""
+        while True:
+            port = random.SystemRandom().randrange(20000, 32000)
+            with suppress(OSError), socket.socket() as probe:
+                self.stack.enter_context(socket.socket(type=socket.SOCK_DGRAM)).bind((HOST, port))
+                probe.bind((HOST, port))
+                return port
+
+
+class Daemon:
+    """A server process that a test can kill, restart, freeze and thaw."""
+
+    def __init__(self, launcher: Launcher, command: Command, ready: Callable[[], bool]) -> None:
+        self._launcher, self._command, self._ready = launcher, command, ready
+        self._process: Process | None = None
+        launcher.stack.callback(self.kill)
+        self.start()
+
+    def start(self) -> None:
+        """Start the server unless it runs, and wait until it answers."""
+        if self._process is None:
+            self._process = self._launcher.spawn(self._command)
+        deadline = time.monotonic() + 120
+        while not self._ready():
+            if self._process.poll() is not None or time.monotonic() > deadline:
+                log = self._command.log.read_text()[-3000:]
+                raise RuntimeError(f"{self._command.argv[0]} did not start:\n{log}")
+            time.sleep(0.05)
+
+    def kill(self) -> None:
+        if self._process is not None:
+            self._process.send_signal(signal.SIGKILL)
+            self._process.wait()
+            self._process = None
+
+    def freeze(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._signal(signal.SIGCONT)
+
+    def recover(self) -> None:
+        self.thaw()
+        self.start()
+
+    def _signal(self, number: signal.Signals) -> None:
+        if self._process is not None:
+            self._process.send_signal(number)
+
+
+def listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

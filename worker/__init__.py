@@ -1,0 +1,1 @@
+"""Deletes the Redis keys and Ceph objects of ended Camunda processes."""
