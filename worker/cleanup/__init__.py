@@ -1,0 +1,1 @@
+"""Cleans ended instances, in batches."""

@@ -1,0 +1,1 @@
+"""The Kafka side: reading, offsets, dead letters."""
