@@ -1,0 +1,45 @@
+"""Lists everything that is stored."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from worker.ownership import KEYSPACES, Ownership
+from worker.stores.redis_master import RedisMaster
+from worker.stores.redis_node import Node
+from worker.stores.s3 import S3
+from worker.stores.s3_xml import Entry
+from worker.sweep.spool import Spool
+
+Progress = Callable[[str, int], None]
+"""Told of a step, and of how many more names it has got through."""
+
+
+@dataclass
+class Names:
+    keys: Spool[str] = field(default_factory=Spool)
+    entries: Spool[str] = field(default_factory=Spool)
+    """Id-set entries, each written as the key that it stands for."""
+    objects: Spool[Entry] = field(default_factory=Spool)
+    uploads: Spool[Entry] = field(default_factory=Spool)
+
+
+async def list_redis(redis: RedisMaster, ownership: Ownership, names: Names, progress: Progress) -> None:
+    async def one_pass(node: Node) -> None:
+        names.keys, names.entries = Spool(), Spool()
+        async for page in node.pages("SCAN", match=ownership.scan_glob):
+            names.keys.add(page)
+            progress("Listing Redis", len(page))
+        for keyspace in KEYSPACES:
+            async for page in node.pages("SSCAN", keyspace):
+                names.entries.add([f"{keyspace}:{entry}" for entry in page])
+                progress("Listing Redis", len(page))
+
+    await redis.durably("sweep_list", one_pass)
+
+
+async def list_bucket(s3: S3, names: Names, progress: Progress) -> None:
+    async for entries in s3.pages(""):
+        names.objects.add(entries)
+        progress("Listing the bucket", len(entries))
+    async for entries in s3.unfinished_uploads(""):
+        names.uploads.add(entries)
