@@ -1,0 +1,1 @@
+"""One module for each command. They are imported on use, so that `--help` stays quick."""

@@ -1,0 +1,64 @@
+"""What every command needs from the process: an event loop, signals, and errors on one line."""
+
+import asyncio
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+import uvloop
+
+from worker.errors import Problem, first_leaf
+from worker.settings import Settings, load
+from worker.telemetry import Telemetry
+from worker.telemetry.logs import LibraryLogs, make_logger
+from worker.terminal import printable
+from worker.wiring import Parts, assembled
+
+_PATIENCE = 10
+"""Seconds that a command waits out an outage. The worker itself waits for ever."""
+
+
+def execute(command: Coroutine[Any, Any, int]) -> int:
+    """Run a command, and return its exit code."""
+    # Not asyncio.run, which waits for leftover tasks: aiokafka's ignore cancellation while a broker is down.
+    loop = uvloop.new_event_loop()
+    task = loop.create_task(command)
+    on_signals(loop, task.cancel)
+    try:
+        return loop.run_until_complete(task)
+    except (asyncio.CancelledError, KeyboardInterrupt):
+        print("Interrupted. It is safe to run the command again.", file=sys.stderr)
+        return 130
+    except Exception as error:
+        if not isinstance(problem := first_leaf(error), Problem):
+            raise
+        print(f"error: {printable(str(problem))}", file=sys.stderr)
+        return problem.exit_code
+
+
+def on_signals(loop: asyncio.AbstractEventLoop, action: Callable[[], object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, action)
+
+
+def telemetry_for(settings: Settings, stream: TextIO) -> Telemetry:
+    log = make_logger(settings.log, stream)
+    logging.basicConfig(handlers=[LibraryLogs(log)], force=True)
+    logging.captureWarnings(True)
+    return Telemetry(log)
+
+
+@asynccontextmanager
+async def connected(config: Path | None, *blocks: str, patience: float = _PATIENCE) -> AsyncIterator[Parts]:
+    """The parts for a command that uses these blocks of the settings."""
+    settings = load(config, os.environ)
+    settings.require(*blocks)
+    telemetry = telemetry_for(settings, sys.stderr)
+    telemetry.health.logs_outages = False  # the one that ends the command is its error
+    async with assembled(settings, telemetry, patience) as parts:
+        yield parts

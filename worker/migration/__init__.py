@@ -1,0 +1,1 @@
+"""Moves forms and messages from the bucket that held them before Redis."""

@@ -1,0 +1,111 @@
+"""`bpm-cleanup run`: the worker's tasks, from start-up to a clean stop."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from worker.cleanup.cleaner import Cleaner
+from worker.cleanup.start_data import StartDataRecorder
+from worker.errors import Outage
+from worker.kafka.consumer import Consumer
+from worker.kafka.dispatcher import Dispatcher
+from worker.ownership import FILES
+from worker.settings.model import Sweep
+from worker.stores.bucket_check import refuse_permanent_bucket
+from worker.sweep.scheduler import Scheduler
+from worker.wiring import Parts
+
+_PROBE_EVERY, _COUNT_LETTERS_EVERY = 5, 60
+
+
+class Service:
+    def __init__(
+        self,
+        parts: Parts,
+        cleaner: Cleaner,
+        reload: Callable[[], Sweep | None],
+        *,
+        dry_run: bool,
+        sweeps: bool,
+    ) -> None:
+        settings, telemetry, engine = parts.settings, parts.telemetry, parts.engine
+        self._parts, self._dry_run = parts, dry_run
+        self._scheduler = self._start_data = None
+        if engine and sweeps:
+            self._scheduler = Scheduler(parts.sweeper(engine), telemetry, reload, dry_run=dry_run)
+        if engine and not dry_run:
+            self._start_data = StartDataRecorder(engine, parts.redis, parts.ownership, telemetry.metrics)
+        request_sweep = self._scheduler.request if self._scheduler else None
+        self._dispatcher = Dispatcher(
+            settings, telemetry, cleaner, parts.dead_letters, self._start_data, request_sweep, dry_run=dry_run
+        )
+        self._consumer = Consumer(
+            parts.kafka, settings, telemetry, self._dispatcher.dispatch, cleaner.hurry, dry_run=dry_run
+        )
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Until `stop` is set. A task that fails takes the others with it."""
+        log, kafka = self._parts.telemetry.log, self._parts.settings.kafka
+        log.info("starting", topic=kafka.topic, group=kafka.group_id, dry_run=self._dry_run)
+        if not self._parts.engine:
+            log.warning(
+                "no engine.dsn: start forms cannot be traced and nothing is swept; "
+                "keep the platform's form-data cleaner on"
+            )
+        async with asyncio.TaskGroup() as tasks:
+            working = tasks.create_task(self._work())
+            await stop.wait()
+            log.info("stopping")
+            await self._consumer.stop()
+            working.cancel()
+
+    async def _work(self) -> None:
+        parts = self._parts
+        probes: list[Callable[[], Awaitable[object]]] = [
+            parts.redis.probe,
+            partial(parts.s3.page, FILES.head, limit=1),
+        ]
+        if parts.engine:
+            probes.append(partial(parts.engine.running, []))
+        async with asyncio.TaskGroup() as tasks:
+            for probe in probes:
+                tasks.create_task(_repeat(probe, _PROBE_EVERY))
+            await refuse_permanent_bucket(parts.s3, parts.ownership)
+            for task in self._tasks():
+                tasks.create_task(task)
+
+    def _tasks(self) -> list[Coroutine[Any, Any, None]]:
+        tasks = [
+            self._consumer.run(),
+            self._dispatcher.run(),
+            _repeat(self._count_letters, _COUNT_LETTERS_EVERY),
+        ]
+        if self._start_data:
+            tasks.append(self._start_data.run())
+        if self._scheduler:
+            # Exactly one member holds this partition, which makes it the one that fires.
+            first = TopicPartition(self._parts.settings.kafka.request_topic, 0)
+            tasks.append(self._scheduler.run(partial(self._consumer.holds, first)))
+        return tasks
+
+    async def _count_letters(self) -> None:
+        telemetry, retention = self._parts.telemetry, self._parts.settings.kafka.dead_letter_retention
+        try:
+            async with self._parts.dead_letters.pending() as pending:
+                written = [
+                    letter.timestamp async for batch in pending.read(first_only=True) for letter in batch
+                ]
+        except Outage as outage:  # only a gauge depends on it
+            telemetry.log.warning("cannot count dead letters", cause=outage.cause)
+            return
+        telemetry.metrics.dead_letters_pending.set(pending.count)
+        telemetry.metrics.dead_letter_expiry.set(min(written) / 1000 + retention if written else 0)
+
+
+async def _repeat(action: Callable[[], Awaitable[object]], interval: float) -> None:
+    while True:
+        await action()
+        await asyncio.sleep(interval)
