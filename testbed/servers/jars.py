@@ -15,7 +15,9 @@ _POM = """<project><modelVersion>4.0.0</modelVersion>
 <groupId>testbed</groupId><artifactId>jars</artifactId><version>1</version>
 <dependencies><dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version>
 {exclusions}</dependency></dependencies></project>"""
-_EXCLUDE_ALL = "<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>"
+_EXCLUDE_ALL = (
+    "<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>"
+)
 
 
 def jars(artifact: str, *, alone: bool = False) -> Path:

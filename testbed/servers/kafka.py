@@ -32,7 +32,8 @@ ssl.truststore.location={authority.ca}
 listener.name.ssl.ssl.client.auth=required
 ssl.principal.mapping.rules=RULE:^.*CN=([^,]*).*$/$1/,DEFAULT
 sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512
-listener.name.sasl_ssl.plain.sasl.jaas.config={login}.plain.PlainLoginModule required user_{user}="{password}";
+listener.name.sasl_ssl.plain.sasl.jaas.config={login}.plain.PlainLoginModule required \
+  user_{user}="{password}";
 listener.name.sasl_ssl.scram-sha-256.sasl.jaas.config={login}.scram.ScramLoginModule required;
 listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config={login}.scram.ScramLoginModule required;
 authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer

@@ -70,7 +70,9 @@ class SentinelGroup:
         first = data_node(launcher, *lines, tls=tls, acl=PLATFORM_ACL)
         follow = f"replicaof {HOST} {first.port}"
         self.nodes = [first]
-        self.nodes += [data_node(launcher, *lines, follow, tls=tls, acl=PLATFORM_ACL) for _ in range(replicas)]
+        self.nodes += [
+            data_node(launcher, *lines, follow, tls=tls, acl=PLATFORM_ACL) for _ in range(replicas)
+        ]
         while not self._replicas_online():
             time.sleep(0.05)
         watch = [
@@ -103,7 +105,9 @@ class SentinelGroup:
             master, views = self.master(), self._views()
             expected = (master.port, 2, len(self.nodes) - 1, "master")
             fields = ("port", "num-other-sentinels", "num-slaves", "flags")
-            if all(tuple(map(view.get, fields)) == expected for view in views) and self._replicas_online(master):
+            if all(tuple(map(view.get, fields)) == expected for view in views) and self._replicas_online(
+                master
+            ):
                 return
             _pause_before(deadline)
 

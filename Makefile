@@ -1,0 +1,40 @@
+BIN := .venv/bin
+PYTHON ?= python3
+export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
+# Sets TESTBED to `docker` where the servers cannot be installed but a Docker engine answers.
+WITH_SERVERS = TESTBED=$$(scripts/install-programs $(1)) && export TESTBED &&
+
+.PHONY: demo test lint soak bench docs lock
+
+demo: .venv/ready
+	@$(call WITH_SERVERS) $(BIN)/python -m testbed.demo
+
+test: .venv/ready
+	@$(call WITH_SERVERS,--tests) $(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+
+lint: .venv/ready
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+
+soak: .venv/ready
+	@$(call WITH_SERVERS) $(BIN)/python -m testbed.soak $(ARGS)
+
+bench: .venv/ready
+	@$(call WITH_SERVERS) $(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/ready
+	$(BIN)/python -m scripts.reference
+
+COMPILE := $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --generate-hashes --no-header
+lock: .venv/ready
+	$(COMPILE) --output-file requirements.txt
+	$(COMPILE) --group dev --constraints requirements.txt --output-file requirements-dev.txt
+
+.venv/ready: requirements-dev.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Missing: Python 3.11 or later. Name one with PYTHON=...")'
+	@echo "Installing the locked Python packages into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet --require-hashes --requirement requirements-dev.txt
+	@$(BIN)/python -m pip install --quiet --no-deps --editable .
+	@touch $@

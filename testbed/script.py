@@ -1,0 +1,21 @@
+"""The frame of the demo, the soak and the benchmarks: servers up, the script, and nothing left running."""
+
+import asyncio
+import signal
+import sys
+from collections.abc import Callable, Coroutine
+from typing import Any, NoReturn
+
+from testbed.servers import Servers, running_servers
+
+
+def run_script(script: Callable[[Servers], Coroutine[Any, Any, bool]]) -> NoReturn:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+    print("Starting Kafka, Redis, Ceph and PostgreSQL on loopback...", flush=True)
+    try:
+        with running_servers() as servers:
+            passed = asyncio.run(script(servers))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    sys.exit(0 if passed else 1)
