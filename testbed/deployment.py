@@ -84,6 +84,9 @@ class Worker:
 
     async def stop(self, number: signal.Signals = signal.SIGTERM, timeout: float = 20) -> int:
         self.process.send_signal(number)
+        return await self.exit_code(timeout)
+
+    async def exit_code(self, timeout: float = 60) -> int:
         return await asyncio.to_thread(self.process.wait, timeout)
 
 

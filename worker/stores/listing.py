@@ -15,6 +15,8 @@ _KEYS_PER_REQUEST = 60
 """One more request costs as much as this many more keys in a page."""
 _TRIAL_PAGE, _FULL_PAGE = 200, 1000
 _FEWEST_FOR_A_RANGE = 8
+_FIRST_STRIDE = 128
+"""After a page that did not pay, this many prefixes are listed one by one, and twice as many next time."""
 _RANGES, _PREFIXES_PER_RANGE = 4, 1000
 _CONCURRENT_PREFIXES = 16
 
@@ -29,7 +31,7 @@ async def list_instances(s3: S3, pattern: Pattern, instances: Collection[Instanc
 
 
 async def _list_range(s3: S3, head: str, prefixes: Sequence[str], sink: Sink) -> None:
-    done, marker, limit, stride = 0, START, _TRIAL_PAGE, 128
+    done, marker, limit, stride = 0, START, _TRIAL_PAGE, _FIRST_STRIDE
     while len(prefixes) - done >= _FEWEST_FOR_A_RANGE:
         first, last = prefixes[done], prefixes[-1]
         # A marker is exclusive, and the prefix itself can be an object: a folder.

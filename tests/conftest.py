@@ -1,0 +1,69 @@
+import random
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from testbed.bucket import Bucket
+from testbed.deployment import deployed
+from testbed.servers import launching, running_servers
+from tests.helpers import assert_discreet
+from tests.s3_proxy import proxying
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def servers():
+    with running_servers() as running:
+        yield running
+
+
+@pytest.fixture
+async def deployment(servers):
+    async with deployed(servers, partitions=3) as new:
+        yield new
+        for worker in new.workers:
+            print(worker.output[-3000:])  # shown when a test fails
+            assert_discreet(worker.output)
+
+
+@pytest.fixture
+def registry(deployment):
+    return deployment.registry
+
+
+@pytest.fixture
+def launcher():
+    """For servers of a test's own."""
+    with launching() as new:
+        yield new
+
+
+@pytest.fixture
+def rng(request):
+    return random.Random(request.node.name)
+
+
+@pytest.fixture
+async def s3_proxy(deployment):
+    async with proxying(deployment.servers.ceph.endpoint) as proxy:
+        deployment.settings["ceph.http-endpoint"] = proxy.endpoint
+        yield proxy
+
+
+class LockingBucket(Bucket):
+    def hold(self, name, status="ON"):
+        self.client.put_object_legal_hold(Bucket=self.name, Key=name, LegalHold={"Status": status})
+
+
+@pytest.fixture
+def locking_bucket(deployment, registry):
+    """Replaces the registry's bucket with one that has object lock."""
+    registry.bucket = bucket = LockingBucket(deployment.servers.ceph.endpoint, f"{deployment.name}-locking")
+    bucket.create(ObjectLockEnabledForBucket=True)
+    registry.items = [item for item in registry.items if not item.is_object]
+    deployment.settings["ceph.bucket"] = bucket.name
+    return bucket
