@@ -15,7 +15,8 @@ from worker.retry import Retrier
 from worker.settings import Settings
 from worker.stores.engine import Engine
 from worker.stores.redis_master import RedisMaster
-from worker.stores.s3 import S3, s3_client
+from worker.stores.s3 import S3
+from worker.stores.s3_client import s3_client
 from worker.sweep.sweeper import Sweeper
 from worker.telemetry import Telemetry
 

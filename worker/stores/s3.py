@@ -1,22 +1,16 @@
 """Requests to one bucket. Each has a deadline, and is retried through outages."""
 
 import asyncio
-import base64
-import hashlib
 import re
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
 from typing import Any
 
-import aioboto3
 import aiohttp
-from aiobotocore.config import AioConfig
 from botocore.exceptions import BotoCoreError, ClientError
 from botocore.parsers import ResponseParserError
 
 from worker.errors import Outage, describe
 from worker.retry import Retrier
-from worker.settings.model import Ceph
 from worker.stores.s3_xml import Entry, Marker, Page, parse_page
 
 START = Marker()
@@ -29,30 +23,6 @@ _ADVICE = {
     "SignatureDoesNotMatch": "check ceph.secret-key",
     "AccessDenied": "check the user's permissions on the bucket",
 }
-
-
-@asynccontextmanager
-async def s3_client(settings: Ceph) -> AsyncIterator[Any]:
-    async with aioboto3.Session().client(
-        "s3",
-        endpoint_url=settings.http_endpoint,
-        region_name=settings.region,
-        aws_access_key_id=settings.access_key.get_secret_value(),
-        aws_secret_access_key=settings.secret_key.get_secret_value(),
-        verify=settings.tls.ca_file,
-        config=AioConfig(
-            s3={"addressing_style": "path"},
-            retries={"total_max_attempts": 1, "mode": "standard"},
-            connect_timeout=5,
-            max_pool_connections=128,
-            parameter_validation=False,
-            defaults_mode="legacy",  # `auto` would call the instance metadata service
-        ),
-    ) as client:
-        client.meta.events.register("before-sign.s3.DeleteObjects", _add_content_md5)
-        for listing in ("ListObjectVersions", "ListMultipartUploads"):
-            client.meta.events.register_first(f"before-parse.s3.{listing}", _keep_raw_body)
-        yield client
 
 
 class S3:
@@ -180,17 +150,3 @@ class S3:
         return Outage(
             "ceph", f"{operation} on {self.bucket}: {code}; {_ADVICE.get(code, '')}".removesuffix("; ")
         )
-
-
-def _add_content_md5(request: Any, **_: object) -> None:
-    """botocore sends CRC32 alone, which older stores refuse."""
-    digest = hashlib.md5(request.body, usedforsecurity=False).digest()
-    request.headers["Content-MD5"] = base64.b64encode(digest).decode()
-
-
-def _keep_raw_body(
-    response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: object
-) -> None:
-    if response_dict["status_code"] < 300:
-        customized_response_dict["RawBody"] = response_dict["body"]
-        response_dict["body"] = b"<Empty/>"
