@@ -50,6 +50,18 @@ class Bucket:
 
         await asyncio.gather(*(work() for _ in range(16)))
 
+    async def holds(self, name: str) -> bool:
+        try:
+            return bool(await obstore.head_async(self._store, name))
+        except FileNotFoundError:
+            return False
+
+    def count(self) -> int:
+        """Ceph's own tally, which costs no listing."""
+        return int(
+            self.client.head_bucket(Bucket=self.name)["ResponseMetadata"]["HTTPHeaders"]["x-rgw-object-count"]
+        )
+
     async def names(self) -> set[str]:
         """For plain names. `versions` is exact, and slower."""
         return {entry["path"] async for page in obstore.list(self._store, chunk_size=1000) for entry in page}

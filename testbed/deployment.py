@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -38,6 +39,12 @@ async def eventually(probe: Callable[[], Any], timeout: float = 60) -> Any:
         if time.monotonic() > deadline:
             raise TimeoutError(f"still {value!r} after {timeout} s")
         await asyncio.sleep(0.1)
+
+
+def memory_of(pid: int, *, peak: bool = False) -> float:
+    """Resident MiB, now or at the process's peak."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return sum(map(int, re.findall(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status))) / 1024
 
 
 class Worker:
@@ -82,6 +89,9 @@ class Worker:
             if sample.name == f"bpm_cleanup_{name}" and labels.items() <= sample.labels.items()
         )
 
+    def memory(self, *, peak: bool = False) -> float:
+        return memory_of(self.process.pid, peak=peak)
+
     async def stop(self, number: signal.Signals = signal.SIGTERM, timeout: float = 20) -> int:
         self.process.send_signal(number)
         return await self.exit_code(timeout)
@@ -122,9 +132,14 @@ class Deployment:
     def use_engine(self) -> None:
         self.settings["engine.dsn"] = self.registry.camunda.reader_dsn
 
-    def use_sentinels(self, group: redis.SentinelGroup) -> None:
-        self.registry.find_redis = lambda: group.master().admin
+    def use_redis(self, node: redis.Redis) -> None:
+        self.registry.find_redis = lambda: node.admin
         self.registry.items = [item for item in self.registry.items if item.is_object]
+        self.settings["redis.url"] = f"redis://{node.address}"
+
+    def use_sentinels(self, group: redis.SentinelGroup) -> None:
+        self.use_redis(group.master())
+        self.registry.find_redis = lambda: group.master().admin
         self.settings |= {
             "redis.url": None,
             "redis.sentinel.nodes": ",".join(sentinel.address for sentinel in group.sentinels),

@@ -104,7 +104,7 @@ class Registry:
         lost, left = [], []
         for item in items:
             names = [item.name]
-            names += [f"entry of {item.name}"] if item.name.startswith((FORMS, MESSAGES)) else []
+            names += [f"entry of {item.name}"] if item.name.partition(":")[0] in (FORMS, MESSAGES) else []
             if item.needed_by not in self.ended:
                 if item.needed_by and item.needed_by == item.indexed_under:
                     names.append(index_set(item.needed_by))

@@ -20,16 +20,20 @@ class Traffic:
         """`lost_ends` is the share of trees whose root's end never reaches Kafka."""
         self._registry, self._rng, self._lost_ends = registry, random.Random(seed), lost_ends
         self.running: deque[Tree] = deque()
-        self.started = 0
 
     async def step(self, trees: int, *, keep_running: int) -> None:
-        """Start some trees, end some children, abort one end, and end the oldest trees."""
-        rng, registry = self._rng, self._registry
-        new = [grow(rng) for _ in range(trees)]
-        await registry.start([instance for tree in new for instance in tree])
-        self.started += sum(map(len, new))
-        children = [tree.pop() for tree in self.running if len(tree) > 1 and rng.random() < 0.1]
+        await self.start(trees)
+        await self.end(keep_running=keep_running)
+
+    async def start(self, trees: int) -> None:
+        new = [grow(self._rng) for _ in range(trees)]
+        await self._registry.start([instance for tree in new for instance in tree])
         self.running += new
+
+    async def end(self, *, keep_running: int) -> None:
+        """End some children, abort one end, and end the oldest trees."""
+        rng, registry = self._rng, self._registry
+        children = [tree.pop() for tree in self.running if len(tree) > 1 and rng.random() < 0.1]
         survivor = self.running[-1][0]
         await registry.history.publish([(survivor.id, survivor.record("COMPLETED"))], abort=True)
         old = [self.running.popleft() for _ in range(len(self.running) - keep_running)]

@@ -226,7 +226,8 @@ def migrate(
     _execute(migrate(context.obj, _terminal(as_json, dry_run, yes), from_bucket, grace, **options))
 
 
-def _terminal(as_json: bool, dry_run: bool = False, yes: bool = False) -> "Terminal":
+def _terminal(as_json: bool, dry_run: bool = False, yes: bool = True) -> "Terminal":
+    """The defaults suit a command that only reports, and so never asks."""
     from worker.terminal import Terminal
 
     return Terminal(as_json, dry_run, yes)

@@ -46,14 +46,15 @@ class Terminal:
     def confirm(self, question: str) -> None:
         if not self.will_ask:
             return
-        # The event loop's handler would not run until the answer is in.
-        previous = signal.signal(signal.SIGINT, _decline)
+        # The event loop's handlers would not run until the answer is in.
+        previous = {n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGINT, signal.SIGTERM)}
         try:
             print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                _decline()
+                raise Refusal("cancelled; nothing was changed")
         finally:
-            signal.signal(signal.SIGINT, previous)
+            for number, handler in previous.items():
+                signal.signal(number, handler)
 
     def say(self, text: str) -> None:
         if console := self._console():
@@ -96,7 +97,3 @@ class Terminal:
         if self.as_json and not self.will_ask:
             return None
         return Console(stderr=self.as_json, width=None if sys.stdout.isatty() else 250)
-
-
-def _decline(*_: object) -> None:
-    raise Refusal("cancelled; nothing was changed")

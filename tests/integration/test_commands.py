@@ -119,10 +119,10 @@ async def test_purge_without_an_engine_needs_force_and_asks_first(deployment, re
     (instance,) = await start_plain(registry, rng)
     refused = await deployment.cli("purge", instance.id, "--yes")
     assert (refused.returncode, "--force" in refused.stderr) == (1, True)
-    for answer in (b"\n", signal.SIGINT):
+    for answer, ending in ((b"\n", (1, "nothing was changed")), (signal.SIGINT, (130, "command again."))):
         code, output = await on_a_terminal(deployment, ["purge", instance.id, "--force"], answer)
-        assert (code, output.splitlines()[0]) == (1, "Would delete 5 keys and 2 objects of 1 instances.")
-        assert output.endswith("cancelled; nothing was changed\n")
+        assert output.startswith("Would delete 5 keys and 2 objects of 1 instances.")
+        assert (code, output.strip()[-len(ending[1]) :]) == ending
     assert (await registry.audit()).clean
     await registry.end([instance], announce=False)
     assert (await on_a_terminal(deployment, ["purge", instance.id, "--force"], b"y\n"))[0] == 0

@@ -22,11 +22,8 @@ FORM = f'{{"data":{DATA},"x-access-token":"token","signature":"signed"}}'.encode
 
 
 @pytest.fixture
-def redis(deployment, registry, launcher):
-    node = data_node(launcher, acl=PLATFORM_ACL)
-    registry.find_redis = lambda: node.admin
-    registry.items = [item for item in registry.items if item.is_object]
-    deployment.settings["redis.url"] = f"redis://{node.address}"
+def redis(deployment, launcher):
+    deployment.use_redis(node := data_node(launcher, acl=PLATFORM_ACL))
     return node
 
 

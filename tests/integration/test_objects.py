@@ -107,7 +107,7 @@ async def test_a_missing_grant_is_an_outage_and_not_a_dead_letter(deployment, re
     await registry.end(await start_plain(registry, rng))
     worker = deployment.launch(settings={"ceph.access-key": GUEST_KEY, "cleanup.attempts": "1"})
     await held_back(deployment, worker, "AccessDenied")
-    grant("s3:ListBucketVersions", "s3:DeleteObjectVersion")
+    grant("s3:ListBucketVersions", "s3:DeleteObject", "s3:DeleteObjectVersion")
     await assert_clean(deployment)
 
 

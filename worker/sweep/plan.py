@@ -108,9 +108,12 @@ class Planner:
             doomed = []
             for key in page:
                 claim = claim_of(key)
-                if claim.kind is Kind.UNRECOGNISED and (counted_as or not in_keyspaces(key)):
-                    continue  # another service's key, an id set, or the entry of a key that is counted
-                if plan.redis.count(counted_as or claim.kind, judge(key, claim)):
+                if claim.kind is Kind.UNRECOGNISED and not in_keyspaces(key):
+                    continue  # another service's key, or an id set
+                verdict = judge(key, claim)
+                if counted_as and verdict is not Verdict.DEAD:
+                    continue  # the entry of a key that is counted already
+                if plan.redis.count(counted_as or claim.kind, verdict):
                     doomed.append(key)
                 if claim.owner in self._bucket_owners:
                     plan.bucket_shares_ids = True

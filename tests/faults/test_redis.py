@@ -1,0 +1,149 @@
+"""Sentinel, failovers, replicas, credentials, TLS and a full memory."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+
+from testbed.deployment import eventually
+from testbed.servers.certificates import Authority
+from testbed.servers.redis import ADMIN_PASSWORD, SentinelGroup, data_node
+from tests.helpers import assert_clean, forest, held_back, reaches, report, start_plain
+from worker.settings.model import Tls
+from worker.stores.redis_node import Node
+
+FILL = "for n = 1, 100000 do redis.call('SET', 'sessions:' .. n, '') end"
+
+
+def replicated(group):
+    assert group.master().admin.execute_command("WAIT", len(group.nodes) - 1, 30_000)
+
+
+@pytest.mark.parametrize(
+    ("how", "replicas", "lines"),
+    [
+        ("command", 1, []),
+        ("command", 2, ["min-replicas-to-write 1"]),
+        ("crash", 1, []),
+        ("crash", 2, ["min-replicas-to-write 1"]),
+    ],
+)
+async def test_failover_under_load(deployment, registry, rng, launcher, how, replicas, lines):
+    group = SentinelGroup(launcher, replicas, *lines)
+    deployment.use_sentinels(group)
+    old, instances = group.master(), await start_plain(registry, rng, 400, files=0)
+    # Scans that are long, mostly empty and back to back, so that the failover lands inside one.
+    old.admin.eval(FILL, 0)
+    replicated(group)
+    one_sentinel = group.sentinels[0].address  # not the one that will lead the failover
+    worker = await deployment.run(
+        settings={"redis.scan-cpu-share": "1", "redis.sentinel.nodes": one_sentinel}
+    )
+
+    async def keep_ending():
+        for at in range(0, 300, 3):
+            await registry.end(instances[at : at + 3])
+            await asyncio.sleep(0.05)
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(keep_ending())
+        await reaches(worker, "keys_deleted_total")
+        if how == "crash":
+            old.daemon.kill()
+        else:
+            await asyncio.to_thread(group.fail_over)
+    await eventually(lambda: group.master() is not old)
+    await assert_clean(deployment)
+
+
+async def test_an_unreplicated_delete_holds_the_commit_and_a_lost_replica_does_not(
+    deployment, registry, rng, launcher
+):
+    group = SentinelGroup(launcher, 1)
+    deployment.use_sentinels(group)
+    replica, (first, second) = group.nodes[1], await start_plain(registry, rng, 2)
+    patient = await deployment.run(settings={"redis.replica-timeout": "1h"})
+    await deployment.caught_up()
+    replica.daemon.freeze()
+    await registry.end([first])
+    await reaches(patient, "keys_deleted_total", 5)
+    assert await patient.stop() == 0
+    # The second try finds nothing to delete, and must wait all the same.
+    patient = await deployment.run(settings={"redis.replica-timeout": "1h"})
+    await reaches(patient, "oldest_in_flight_seconds", 2)
+    assert await registry.history.lag(deployment.group) > 0
+    await patient.stop()
+
+    await deployment.run()
+    await assert_clean(deployment)
+    replica.daemon.kill()
+    await registry.end([second])
+    await assert_clean(deployment)
+
+
+async def test_a_master_that_refuses_writes_without_its_replica(deployment, registry, rng, launcher):
+    group = SentinelGroup(launcher, 1, "min-replicas-to-write 1")
+    deployment.use_sentinels(group)
+    instances = await start_plain(registry, rng, 3)
+    group.nodes[1].daemon.kill()
+    await registry.end(instances)
+    worker = deployment.launch(settings={"cleanup.attempts": "1"})
+    await held_back(deployment, worker, "NOREPLICAS")
+    group.nodes[1].daemon.start()
+    await assert_clean(deployment)
+
+
+async def test_a_replica_given_as_the_master(deployment, registry, rng, launcher):
+    replica = data_node(launcher, f"replicaof {deployment.servers.redis.address.replace(':', ' ')}")
+    await registry.end(await start_plain(registry, rng))
+    worker = deployment.launch(settings={"redis.url": f"redis://{replica.address}"})
+    await held_back(deployment, worker, "is a replica, not the master")
+
+
+async def test_sentinels_with_tls_and_their_own_credentials(deployment, registry, rng, launcher):
+    authority = deployment.servers.authority
+    group = SentinelGroup(launcher, 1, tls=authority)
+    deployment.use_sentinels(group)
+    deployment.settings["redis.tls.ca-file"] = str(authority.ca)
+    await registry.end((await start_plain(registry, rng, 6))[:3])
+    wrong_name = {"redis.sentinel.nodes": f"localhost:{group.sentinels[0].port}"}
+    wrong_ca = {"redis.tls.ca-file": str(Authority(launcher.subfolder("other")).ca)}
+    lax = {"redis.tls.verify-hostname": "false"}
+    for settings, cause in [
+        (
+            {"redis.sentinel.password": "wrong"},
+            f"sentinel {group.sentinels[0].address}: authentication failed",
+        ),
+        ({"redis.password": "wrong"}, f"{group.master().address}: authentication failed"),
+        ({"redis.sentinel.master": "other"}, "watches no master named 'other'"),
+        (wrong_name, "Hostname mismatch"),
+        (wrong_ca, "certificate verify failed"),
+        (wrong_ca | lax, "certificate verify failed"),
+    ]:
+        result = await deployment.cli("doctor", "--json", settings=settings)
+        assert cause in str(report(result, 1))
+    await deployment.run(settings=wrong_name | lax)
+    await assert_clean(deployment)
+
+
+async def test_cleanup_goes_on_with_memory_full(deployment, registry, rng, launcher):
+    group = SentinelGroup(launcher, 1)
+    deployment.use_sentinels(group)
+    deployment.use_engine()
+    ending = forest(rng, 20)
+    await registry.start(ending + forest(rng, 20))
+    await registry.end(ending)
+    registry.redis.config_set("maxmemory", "1")
+    worker = await deployment.run()
+    await assert_clean(deployment)
+    assert await worker.metric("start_keys_total", outcome="dropped") == 20
+
+
+async def test_a_cancelled_pipeline_leaves_no_replies_behind(servers):
+    node = Node("127.0.0.1", servers.redis.port, Tls(), 30, password=ADMIN_PASSWORD)
+    for number in range(200):
+        with suppress(TimeoutError):
+            blocking = [("ECHO", "stale"), ("BLPOP", "nothing", "0.05"), ("ECHO", "stale")]
+            await asyncio.wait_for(node.pipeline(blocking), number % 5 / 1000)
+        assert await node.command("ECHO", str(number)) == str(number)
+    await node.close()
