@@ -1,0 +1,32 @@
+import argparse
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from benchmarks import backlog, commands, steady
+from testbed.script import run_script
+from testbed.servers import Servers
+
+BENCHMARKS: dict[str, Callable[[Servers, int], Awaitable[None]]] = {
+    "reference": backlog.reference,
+    "at-rest": steady.at_rest,
+    "quiet": steady.quiet,
+    "sweep-and-purge": commands.sweep_and_purge,
+    "migrate": commands.migrate,
+    **{name: partial(backlog.shape, name) for name in backlog.SHAPES},
+}
+
+
+async def bench(servers: Servers, names: list[str], runs: int) -> bool:
+    for name in names:
+        print(f"\n{name}: filling the stores...", flush=True)
+        await BENCHMARKS[name](servers, runs)
+    return True  # a wrong outcome raises
+
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=", description="Prints medians of several runs.")
+parser.add_argument("names", nargs="*", default=["reference"], help=f"any of: {', '.join(BENCHMARKS)}")
+parser.add_argument("--runs", type=int, default=3)
+options = parser.parse_args()
+if unknown := set(options.names) - BENCHMARKS.keys():
+    parser.error(f"no such benchmark: {', '.join(unknown)}")
+run_script(partial(bench, **vars(options)))

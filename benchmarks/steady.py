@@ -1,0 +1,103 @@
+"""The worker outside a backlog: at the reference load, on records that end nothing, and idle."""
+
+import asyncio
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import psutil
+
+from benchmarks.report import Figures, medians, show
+from benchmarks.workload import Shape, Workload, seeded
+from testbed.deployment import eventually
+from testbed.registry import Registry
+from testbed.servers import Servers
+from testbed.trees import Instance, index_set
+
+_ENDS_PER_SECOND, _SECONDS = 10, 60
+_SKIPPED_RECORDS = 1_000_000
+
+
+async def at_rest(servers: Servers, runs: int) -> None:
+    ends = _ENDS_PER_SECOND * _SECONDS
+    # Five keys each. The ended ones and 20,000 running ones have their share of files.
+    shape = Shape(ends, 200_000 - ends, lambda number: Shape().files(number) if number < 20_000 else 0)
+    async with seeded(servers, shape) as workload:
+        show("at rest", (await medians(runs, {"ours": partial(_reference_load, workload)}))["ours"])
+
+
+async def quiet(servers: Servers, runs: int) -> None:
+    async with seeded(servers, Shape(0, 100, engine=True)) as workload:
+        entrants = {"skipping": partial(_skipping, workload), "idle": partial(_idle, workload)}
+        for name, figures in (await medians(runs, entrants)).items():
+            show(name, figures)
+
+
+async def _reference_load(workload: Workload) -> Figures:
+    ending, registry = await workload.reset(), workload.deployment.registry
+    worker, redis = await workload.deployment.run(), registry.redis
+    await registry.announce(ending)
+    redis.config_set("slowlog-log-slower-than", 500, "slowlog-max-len", 100_000)
+    redis.slowlog_reset()
+
+    def redis_seconds() -> float:
+        return float(sum(redis.info("cpu")[f"used_cpu_{mode}"] for mode in ("sys", "user")))
+
+    started, cpu_before, watchers = time.monotonic(), redis_seconds(), []
+    for number, instance in enumerate(ending):
+        await asyncio.sleep(started + number / _ENDS_PER_SECOND - time.monotonic())
+        async with registry.history.transaction([(instance.id, instance.record("COMPLETED"))]):
+            watchers.append(asyncio.create_task(_until_indexed_gone(registry, instance)))
+    await workload.deployment.caught_up()
+    cpu = (redis_seconds() - cpu_before) / (time.monotonic() - started)
+    milliseconds = [1000 * seconds for seconds in await asyncio.gather(*watchers)]
+    figures = {
+        "indexed p50 ms": statistics.median(milliseconds),
+        "indexed p99 ms": statistics.quantiles(milliseconds, n=100)[-1],
+        "unindexed max s": max(receipt["seconds_since_end"] for receipt in worker.logs("receipt")),
+        "Redis CPU %": 100 * cpu,
+        "longest command ms": max(entry["duration"] for entry in redis.slowlog_get(100_000)) / 1000,
+        "MiB": worker.memory(peak=True),
+    }
+    await worker.stop()
+    await workload.check()
+    return figures
+
+
+async def _until_indexed_gone(registry: Registry, instance: Instance) -> float:
+    """From the moment that the end's commit is asked for. The index set is the last key to go."""
+    started = time.monotonic()
+    while registry.redis.exists(index_set(instance.id)):
+        await asyncio.sleep(0.004)
+    for item in instance.items:
+        while item.is_object and await registry.bucket.holds(item.name):
+            await asyncio.sleep(0.004)
+    return time.monotonic() - started
+
+
+async def _skipping(workload: Workload) -> Figures:
+    await workload.reset()
+    worker = await workload.deployment.run()
+    updates = [(instance.id, instance.record(None)) for instance in workload.running]
+
+    async def all_read() -> bool:
+        return await worker.metric("records_total") >= _SKIPPED_RECORDS
+
+    async with workload.deployment.registry.history.transaction(updates * (_SKIPPED_RECORDS // len(updates))):
+        started = time.monotonic()
+    await eventually(all_read)
+    figures = {"records a second": _SKIPPED_RECORDS / (time.monotonic() - started)}
+    figures["MiB"] = worker.memory(peak=True)
+    await worker.stop()
+    return figures
+
+
+async def _idle(workload: Workload) -> Figures:
+    await workload.reset()
+    worker = await workload.deployment.run()
+    await asyncio.sleep(3)
+    measure: Callable[[float], float] = psutil.Process(worker.process.pid).cpu_percent
+    figures = {"CPU %": await asyncio.to_thread(measure, 30), "MiB": worker.memory()}
+    await worker.stop()
+    return figures
