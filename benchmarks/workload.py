@@ -71,11 +71,14 @@ class Workload:
         async with registry.history.transaction(records + [(i.id, i.record("COMPLETED")) for i in ending]):
             await asyncio.sleep(1)  # the broker finishes its own work first
             started = time.monotonic()
-        while (
-            registry.redis.dbsize() > keys_left
-            or await asyncio.to_thread(registry.bucket.count) > objects_left
-        ):
-            await asyncio.sleep(max(0.005, (time.monotonic() - started) / 50))
+        while True:
+            keys, objects = registry.redis.dbsize(), await asyncio.to_thread(registry.bucket.count)
+            if keys <= keys_left and objects <= objects_left:
+                break
+            # Seldom while much is left, so that watching takes little from the contender.
+            await asyncio.sleep(
+                min(0.3, 0.002 + (keys - keys_left) / 500_000 + (objects - objects_left) / 10_000)
+            )
         return started, time.monotonic() - started
 
     async def check(self, may_leave: Callable[[str], bool] = lambda _: False) -> None:

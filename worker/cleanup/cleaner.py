@@ -20,7 +20,7 @@ from worker.telemetry.metrics import Metrics
 
 Settle = Callable[[list[Job]], Awaitable[None]]
 
-_BACKLOG = 500
+_BACKLOG = 100
 """So many instances at once mean that more are on their way."""
 
 
@@ -88,7 +88,7 @@ class Cleaner:
         seen, deadline = _BACKLOG - 1, time.monotonic() + 2
         while (waiting := self._checks.waiting()) > seen and time.monotonic() < deadline:
             seen = waiting
-            await asyncio.sleep(0.1)
+            await asyncio.sleep(0.05)
 
     async def _check_engine(self, jobs: list[Job]) -> None:
         if self._engine:

@@ -1,6 +1,7 @@
 """What every command needs from the process: an event loop, signals, and errors on one line."""
 
 import asyncio
+import gc
 import logging
 import os
 import signal
@@ -25,6 +26,9 @@ _PATIENCE = 10
 
 def execute(command: Coroutine[Any, Any, int]) -> int:
     """Run a command, and return its exit code."""
+    # A batch is many short-lived objects without cycles. At the default pace, collecting is half the work.
+    gc.freeze()
+    gc.set_threshold(50_000, 20)
     # Not asyncio.run, which waits for leftover tasks: aiokafka's ignore cancellation while a broker is down.
     loop = uvloop.new_event_loop()
     task = loop.create_task(command)
