@@ -34,6 +34,7 @@ class Cleaner:
         metrics: Metrics,
     ) -> None:
         self._keys, self._engine, self._settings, self._metrics = keys, engine, settings.cleanup, metrics
+        metrics.delay.set(settings.cleanup.delay)
         self._pacer = Pacer(settings.redis.scan_cpu_share)
         self._checks: Batcher[Job] = Batcher(self._check_engine, hold=self._let_backlog_gather)
         self._indexed = Batcher(keys.erase_indexed)

@@ -44,6 +44,7 @@ class Scheduler:
         while True:
             remaining = (due - datetime.now(UTC)).total_seconds() if due else _RELOAD_EVERY
             if remaining <= 0:
+                self._metrics.sweep_due.set_to_current_time()
                 if await is_my_turn():
                     self.request()
                 due = self._next_due()

@@ -45,6 +45,9 @@ class Metrics:
             "Time from a process's end until all of its data is confirmed gone.",
             (0.05, 0.25, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 900, 3600, 21600, 86400),
         )
+        self.delay = self._make(
+            Gauge, "delay_seconds", "The setting `cleanup.delay`, which alerts allow for."
+        )
 
         self.lag = self._make(
             Gauge, "lag_records", "Readable offsets past the first unfinished record.", topic=(), partition=()
@@ -95,6 +98,9 @@ class Metrics:
         )
         self.sweep_success = self._make(
             Gauge, "sweep_last_success_timestamp_seconds", "When this replica last finished a sweep, or 0."
+        )
+        self.sweep_due = self._make(
+            Gauge, "sweep_last_due_timestamp_seconds", "When the schedule last called for a sweep, or 0."
         )
         self.sweep_next = self._make(
             Gauge, "sweep_next_timestamp_seconds", "When the next sweep is due, or 0 without a schedule."

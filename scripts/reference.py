@@ -1,0 +1,55 @@
+"""`make docs`: writes the tables of docs/settings.md and docs/metrics.md from the code."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from worker.settings import Settings
+from worker.telemetry.metrics import Metrics
+
+DOCS = Path(__file__).parents[1] / "docs"
+_MARK = "<!-- Below this line, `make docs` writes the page. -->\n"
+
+
+def _setting_rows(block: type[BaseModel], prefix: str) -> Iterator[str]:
+    for name, field in sorted(block.model_fields.items(), key=lambda item: item[1].description is None):
+        path = f"{prefix}.{name.replace('_', '-')}"
+        if isinstance(field.default, BaseModel):
+            yield from _setting_rows(type(field.default), path)
+            continue
+        default = ", ".join(field.default) if isinstance(field.default, tuple) else field.default
+        text = str(default).lower() if isinstance(default, bool) else "" if default is None else str(default)
+        yield f"| `{path}` | {text and f'`{text}`'} | {field.description} |"
+
+
+def _settings() -> Iterator[str]:
+    for name, field in Settings.model_fields.items():
+        yield from ("", f"## {name}", "", "| Setting | Default | Meaning |", "|---|---|---|")
+        yield from _setting_rows(type(field.default), name)
+
+
+def _metrics() -> Iterator[str]:
+    yield from ("", "| Metric | Type | Labels | Meaning |", "|---|---|---|---|")
+    for metric in vars(Metrics()).values():
+        if hasattr(metric, "describe"):
+            (family,) = metric.collect()
+            labels = []
+            for label in metric._labelnames:
+                values = dict.fromkeys(sample.labels[label] for sample in family.samples)
+                labels.append(f"`{label}`: {', '.join(values)}".removesuffix(": "))
+            name = family.name.removeprefix("bpm_cleanup_") + ("_total" if family.type == "counter" else "")
+            yield f"| `{name}` | {family.type} | {', '.join(labels)} | {family.documentation} |"
+
+
+def pages() -> dict[Path, str]:
+    tables = {DOCS / "settings.md": _settings(), DOCS / "metrics.md": _metrics()}
+    return {
+        page: page.read_text().partition(_MARK)[0] + _MARK + "\n".join(lines) + "\n"
+        for page, lines in tables.items()
+    }
+
+
+if __name__ == "__main__":
+    for page, text in pages().items():
+        page.write_text(text)
