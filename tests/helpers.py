@@ -1,10 +1,12 @@
 import json
+from pathlib import Path
 
 from aiokafka.protocol.admin import CreateAclsRequest
 
 from testbed.deployment import eventually
 from testbed.trees import PERSONAL, grow, plain
 
+ROOT = Path(__file__).parents[1]
 SECRETS = (PERSONAL, "redis-secret", "ceph-secret", "engine-secret", "sentinel-secret", "sasl-secret")
 _RESOURCES = {"topic": 2, "group": 3}
 _OPERATIONS = {"Read": 3, "Write": 4, "Create": 5, "Delete": 6, "Describe": 8}

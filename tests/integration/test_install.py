@@ -2,14 +2,11 @@
 
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 from testbed.deployment import eventually
-from tests.helpers import assert_clean, start_plain
-
-ROOT = Path(__file__).parents[2]
+from tests.helpers import ROOT, assert_clean, start_plain
 
 
 def uv(*arguments):

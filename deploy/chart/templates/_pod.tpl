@@ -1,0 +1,88 @@
+{{/* Takes `root`, `args` and `optional`. With `optional`, a missing source cannot keep the pod from starting. */}}
+{{- define "container" -}}
+{{- $values := .root.Values -}}
+name: bpm-cleanup
+image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default .root.Chart.AppVersion) | quote }}
+imagePullPolicy: {{ $values.image.pullPolicy }}
+args: {{ ternary (append .args "--dry-run") .args $values.dryRun | toJson }}
+env:
+  - {name: BPM_CLEANUP_CONFIG, value: /etc/bpm-cleanup/config.yaml}
+  - {name: BPM_CLEANUP_SECRETS_DIR, value: /etc/bpm-cleanup/secrets}
+  {{- range list "BUCKET_NAME" "BUCKET_HOST" "BUCKET_PORT" }}
+  - name: {{ . }}
+    valueFrom:
+      configMapKeyRef: {name: {{ $values.ceph.bucketClaim }}, key: {{ . }}, optional: {{ $.optional }}}
+  {{- end }}
+  - {name: BPM_CLEANUP_CEPH__BUCKET, value: "$(BUCKET_NAME)"}
+  {{- if not (dig "ceph" "http-endpoint" "" $values.settings) }}
+  - {name: BPM_CLEANUP_CEPH__HTTP_ENDPOINT, value: "{{ $values.ceph.scheme }}://$(BUCKET_HOST):$(BUCKET_PORT)"}
+  {{- end }}
+volumeMounts:
+  - {name: bpm-cleanup, mountPath: /etc/bpm-cleanup, readOnly: true}
+resources: {{- toYaml $values.resources | nindent 2 }}
+securityContext:
+  runAsNonRoot: true
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+  {{- /* Before Kubernetes 1.24, OpenShift's restricted SCC refuses any seccomp profile. */}}
+  {{- if semverCompare ">=1.24.0-0" .root.Capabilities.KubeVersion.Version }}
+  seccompProfile: {type: RuntimeDefault}
+  {{- end }}
+{{- end }}
+
+{{- define "volume" -}}
+{{- $values := .root.Values -}}
+{{- $redis := dict "password" "secrets/redis__password" -}}
+{{- if $values.redis.hasUsername }}{{ $_ := set $redis "username" "secrets/redis__username" }}{{ end -}}
+{{- $secrets := list
+  (list $values.kafka.caSecret (dict "ca.crt" "kafka/ca.crt"))
+  (list ($values.kafka.userSecret | default (include "name" .root)) (dict "user.crt" "kafka/user.crt" "user.key" "kafka/user.key"))
+  (list $values.redis.secret $redis)
+  (list $values.redis.sentinelSecret (dict "username" "secrets/redis__sentinel__username" "password" "secrets/redis__sentinel__password"))
+  (list $values.redis.caSecret (dict "ca.crt" "redis/ca.crt"))
+  (list $values.ceph.bucketClaim (dict "AWS_ACCESS_KEY_ID" "secrets/ceph__access_key" "AWS_SECRET_ACCESS_KEY" "secrets/ceph__secret_key"))
+  (list $values.ceph.caSecret (dict "ca.crt" "ceph/ca.crt"))
+-}}
+{{- if $values.engine.enabled -}}
+{{- $secret := required "set engine.secret to a secret with the key `dsn`, or engine.enabled to false" $values.engine.secret -}}
+{{- $secrets = append $secrets (list $secret (dict "dsn" "secrets/engine__dsn")) -}}
+{{- end -}}
+name: bpm-cleanup
+projected:
+  defaultMode: 288  # 0440
+  sources:
+    - configMap: {name: {{ include "name" .root }}, optional: {{ .optional }}}
+    {{- range $secrets }}
+    {{- if first . }}
+    - secret:
+        name: {{ first . }}
+        optional: {{ $.optional }}
+        items:
+          {{- range $key, $path := last . }}
+          - {key: {{ $key }}, path: {{ $path }}}
+          {{- end }}
+    {{- end }}
+    {{- end }}
+{{- end }}
+
+{{/* What the Deployment's pods and the CronJob's have in common. */}}
+{{- define "podSpec" -}}
+automountServiceAccountToken: false
+enableServiceLinks: false
+terminationGracePeriodSeconds: 30
+nodeSelector: {{ toJson .Values.nodeSelector }}
+tolerations: {{ toJson .Values.tolerations }}
+{{- include "pullSecrets" . }}
+volumes:
+  - {{ include "volume" (dict "root" . "optional" false) | indent 4 | trim }}
+{{- end }}
+
+{{- define "pullSecrets" -}}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ . }}
+  {{- end }}
+{{- end }}
+{{- end }}

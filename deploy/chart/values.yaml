@@ -1,0 +1,91 @@
+# One release serves one registry, and is installed in that registry's namespace.
+
+image:
+  repository: ""  # Required: where you pushed the image that deploy/Dockerfile builds.
+  tag: ""  # The chart's appVersion if empty.
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# `pod` runs a Deployment. `sidecar` gives a patch for the bpms Deployment, and sweeps from a CronJob.
+mode: pod
+replicas: 2
+# Log what would be deleted, and change nothing.
+dryRun: false
+
+# The worker's config file: any name in docs/settings.md. Secrets do not belong here.
+settings:
+  kafka:
+    bootstrap-servers: kafka-cluster-kafka-bootstrap:9093
+    topic: bpm-history-process
+    group-id: bpm-cleanup-worker
+    dead-letter-topic: bpm-cleanup.DLT
+    request-topic: bpm-cleanup.requests
+  redis:
+    sentinel:
+      master: mymaster
+      nodes: rfs-redis-sentinel:26379
+
+kafka:
+  cluster: kafka-cluster
+  caSecret: kafka-cluster-cluster-ca-cert  # Key `ca.crt`.
+  # An existing secret with `user.crt` and `user.key`. If empty, a Strimzi KafkaUser is created.
+  userSecret: ""
+  # Give that KafkaUser its ACLs. Turn off if the cluster has no authorization.
+  acls: true
+
+redis:
+  secret: bpm-cleanup-redis  # Keys `username` and `password`.
+  hasUsername: true  # Turn off for a secret with a password alone, such as `redis-auth`.
+  sentinelSecret: ""  # Keys `username` and `password`, if the sentinels ask for them.
+  caSecret: ""  # Key `ca.crt`. Turns TLS on.
+
+ceph:
+  # Both the ConfigMap (BUCKET_NAME, BUCKET_HOST, BUCKET_PORT) and the Secret (AWS_...) have this name.
+  bucketClaim: lowcode-file-storage
+  scheme: http
+  caSecret: ""  # Key `ca.crt`, for https with a private authority.
+
+engine:
+  # Without the engine there is no check before deleting, no start data and no sweep.
+  enabled: true
+  secret: ""  # Required while enabled. Key `dsn`.
+
+sidecar:
+  hostLabels: {app: bpms}
+  sweepSchedule: "0 * * * *"
+
+# The limit holds a backlog and a sweep of 1,000,000 keys at once. See docs/performance.md.
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 640Mi}
+
+istio:
+  # Sentinel and Kafka hand out pod addresses, which a REGISTRY_ONLY mesh would block.
+  excludeOutboundPorts: 5432,6379,9093,26379
+
+# These add the worker to the platform's allow-lists. Turn them off in a namespace that has none:
+# there, the first policy to select a pod shuts out its other clients.
+networkPolicies:
+  enabled: true
+  targets:
+    kafka:
+      labels: {app.kubernetes.io/name: kafka}
+      ports: [9093]
+    redis:
+      labels: {app.kubernetes.io/name: redis-sentinel}
+      ports: [6379, 26379]
+    engine:
+      labels: {postgres-operator.crunchydata.com/cluster: operational}
+      ports: [5432]
+
+monitoring:
+  namespace: openshift-monitoring  # Of Prometheus, the ServiceMonitor and the PrometheusRule.
+  labels: {}
+  serviceMonitor: true
+  alerts: true
+  runbookUrl: docs/runbook.md  # Set it to where your team reads that page.
+  dashboard: true  # One copy serves every registry.
+
+podAnnotations: {}
+nodeSelector: {}
+tolerations: []

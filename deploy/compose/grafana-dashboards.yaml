@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: bpm-cleanup, options: {path: /dashboards}}
