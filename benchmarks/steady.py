@@ -44,8 +44,12 @@ async def _reference_load(workload: Workload) -> Figures:
     def redis_seconds() -> float:
         return float(sum(redis.info("cpu")[f"used_cpu_{mode}"] for mode in ("sys", "user")))
 
+    # The first end is scanned for at once, and the measuring starts after it. So it covers whole cycles of
+    # rest and scan, as a long run would.
+    await registry.history.publish([(ending[0].id, ending[0].record("COMPLETED"))])
+    await workload.deployment.caught_up()
     started, cpu_before, watchers = time.monotonic(), redis_seconds(), []
-    for number, instance in enumerate(ending):
+    for number, instance in enumerate(ending[1:]):
         await asyncio.sleep(started + number / _ENDS_PER_SECOND - time.monotonic())
         async with registry.history.transaction([(instance.id, instance.record("COMPLETED"))]):
             watchers.append(asyncio.create_task(_until_indexed_gone(registry, instance)))
