@@ -13,7 +13,7 @@ from testbed.trees import PERSONAL, Instance
 
 READER, READER_PASSWORD = "bpm_cleanup", "engine-secret"
 _SCHEMA = "org/camunda/bpm/engine/db/create/activiti.postgres.create.engine.sql"
-_GRANT = f"""
+GRANT = f"""
     GRANT SELECT (id_, proc_inst_id_, root_proc_inst_id_) ON act_ru_execution TO {READER};
     GRANT SELECT (proc_inst_id_, execution_id_, name_, text_) ON act_ru_variable TO {READER};"""
 
@@ -35,7 +35,7 @@ class Camunda:
                 await server.execute(f"CREATE ROLE {READER} LOGIN PASSWORD '{READER_PASSWORD}'")
             await server.execute(f'CREATE DATABASE "{self._database}"')
         with zipfile.ZipFile(next(jars(CAMUNDA, alone=True).glob("camunda-engine-*.jar"))) as jar:
-            await self.execute(jar.read(_SCHEMA).decode() + _GRANT)
+            await self.execute(jar.read(_SCHEMA).decode() + GRANT)
 
     async def execute(self, sql: str, *arguments: object) -> None:
         async with self._connect() as database:

@@ -20,7 +20,7 @@ SENTINEL_USER, SENTINEL_PASSWORD = "bpm-cleanup-sentinel", "sentinel-secret"
 
 _KEYS = "~bpm-form-submissions* ~bpm-message-payloads*"
 PLATFORM_ACL = f"{_KEYS} +@read +@write -@dangerous +info"
-LEAST_ACL = f"{_KEYS} +scan +sscan +exists +unlink +srem +sadd +info +memory|usage"
+LEAST_ACL = f"{_KEYS} +scan +sscan +exists +sismember +unlink +srem +sadd +info +memory|usage"
 SENTINEL_ACL = "+sentinel|masters +sentinel|sentinels"
 
 

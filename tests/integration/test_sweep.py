@@ -81,14 +81,19 @@ async def test_what_a_running_instance_refers_to_stays(deployment, registry, rng
 async def test_data_written_before_its_instance_commits_is_spared(deployment, registry, rng, leftovers):
     starting = give_start_data(rng, plain(rng))
     await registry.store(starting.items)
+    await registry.start([ending := plain(rng)])
     worker = await deployment.run(settings={"sweep.grace": "15s"})
     await registry.history.send(b'{"job": "sweep"}', deployment.request_topic)
     await reaches(worker, "store_latency_seconds_count", operation="sweep_list")
     await registry.camunda.start([starting])
+    await registry.end([ending])  # listed, but no leftover: its event cleans it
     await registry.store(plain(rng).items)  # written after the listing, by an instance yet to commit
     await reaches(worker, "sweeps_total", outcome="ok")
     assert (await registry.audit()).clean
-    assert await worker.metric("sweep_leftovers_total", kind="task_form") > 0
+    dead = [item for instance in leftovers for item in instance.items]
+    files = sum(item.is_object for item in dead)
+    assert await worker.metric("sweep_leftovers_total", kind="file") == files
+    assert await worker.metric("sweep_leftovers_total", kind="id_set_entry") == len(dead) - files
     assert await worker.metric("sweep_last_success_timestamp_seconds") > 0
 
 

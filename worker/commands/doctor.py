@@ -115,9 +115,8 @@ async def _redis(parts: Parts) -> Findings:
 async def _try_commands(node: Node) -> None:
     for keyspace in KEYSPACES:
         nothing = f"{keyspace}:_bpm_cleanup_probe"
-        await node.pipeline(
-            [("SSCAN", nothing, "0"), ("EXISTS", nothing), ("UNLINK", nothing), ("SREM", keyspace, nothing)]
-        )
+        await node.pipeline([("SSCAN", nothing, "0"), ("EXISTS", nothing), ("SISMEMBER", keyspace, nothing)])
+        await node.pipeline([("UNLINK", nothing), ("SREM", keyspace, nothing)])
 
 
 async def _may_add(node: Node) -> bool:

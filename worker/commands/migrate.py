@@ -9,7 +9,7 @@ from worker.errors import BadUsage, Problem, Refusal
 from worker.migration.migrator import LARGEST_OBJECT, Migrator
 from worker.settings.values import BUCKET_NAME
 from worker.sweep.liveness import Liveness
-from worker.sweep.plan import protect_indexed
+from worker.sweep.planner import protect_indexed
 from worker.sweep.proof import ask_engine, doubt_about_start_keys
 from worker.terminal import Terminal
 from worker.wiring import Parts

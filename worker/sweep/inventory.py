@@ -1,13 +1,15 @@
-"""Lists everything that is stored."""
+"""Lists everything that is stored, and later tells which of it still is."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
 
 from worker.ownership import KEYSPACES, Ownership
 from worker.stores.redis_master import RedisMaster
 from worker.stores.redis_node import Node
 from worker.stores.s3 import S3
-from worker.stores.s3_xml import Entry
+from worker.stores.s3_xml import Entry, Marker
 from worker.sweep.spool import Spool
 
 Progress = Callable[[str, int], None]
@@ -43,3 +45,20 @@ async def list_bucket(s3: S3, names: Names, progress: Progress) -> None:
         progress("Listing the bucket", len(entries))
     async for entries in s3.unfinished_uploads(""):
         names.uploads.add(entries)
+
+
+async def keys_still_stored(redis: RedisMaster, keys: list[str], *, as_entries: bool) -> list[str]:
+    commands = [("SISMEMBER", *key.split(":", 1)) if as_entries else ("EXISTS", key) for key in keys]
+    return list(compress(keys, await redis.call("sweep_recheck", partial(Node.pipeline, commands=commands))))
+
+
+async def objects_still_stored(s3: S3, entries: list[Entry]) -> list[Entry]:
+    """`entries` come from one page of the listing, so this takes a request or two."""
+    if not entries:
+        return []
+    found: set[Entry] = set()
+    async for page in s3.pages("", Marker(entries[0].key[:-1])):
+        found.update(page)
+        if page and page[-1].key > entries[-1].key:
+            break
+    return [entry for entry in entries if entry in found]

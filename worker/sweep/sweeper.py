@@ -16,7 +16,8 @@ from worker.stores.redis_node import Node
 from worker.stores.s3 import S3
 from worker.stores.s3_xml import Entry
 from worker.sweep.inventory import Names, Progress, list_bucket, list_redis
-from worker.sweep.plan import Plan, Planner, protect_indexed
+from worker.sweep.plan import Plan
+from worker.sweep.planner import Planner, protect_indexed
 from worker.sweep.proof import ask_engine, doubt_about_redis
 from worker.telemetry.metrics import Metrics
 
@@ -51,7 +52,7 @@ class Sweeper:
         )
         foreign = None if force else await doubt_about_redis(self.redis, liveness)
         await protect_indexed(self.redis, self.ownership, liveness)
-        plan = await Planner(self.ownership, liveness, progress).plan(listed)
+        plan = await Planner(self.ownership, liveness, self.redis, self.s3, progress).plan(listed)
 
         plan.redis.refusal, plan.ceph.refusal = stale or foreign, stale
         if plan.bucket_is_permanent:
