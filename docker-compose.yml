@@ -36,7 +36,7 @@ services:
 
   s3:
     image: chrislusf/seaweedfs:4.48
-    command: server -s3 -ip=s3 -ip.bind=0.0.0.0 -master.volumeSizeLimitMB=64
+    command: server -s3 -ip=s3 -ip.bind=0.0.0.0 -master.volumeSizeLimitMB=64 -master.telemetry=false
     environment:
       AWS_ACCESS_KEY_ID: owner
       AWS_SECRET_ACCESS_KEY: ceph-secret

@@ -39,7 +39,9 @@ def execute(command: Coroutine[Any, Any, int]) -> int:
         print("Interrupted. It is safe to run the command again.", file=sys.stderr)
         return 130
     except Exception as error:
-        if not isinstance(problem := first_leaf(error), Problem):
+        if isinstance(problem := first_leaf(error), BrokenPipeError):
+            raise problem from None  # as after `| head`; typer ends quietly on it
+        if not isinstance(problem, Problem):
             raise
         print(f"error: {printable(str(problem))}", file=sys.stderr)
         return problem.exit_code

@@ -18,7 +18,7 @@ _DEADLINE = 20
 _NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 _GONE = ("NoSuchKey", "NoSuchVersion", "NoSuchUpload")
 _ADVICE = {
-    "NoSuchBucket": "check ceph.bucket",
+    "NoSuchBucket": "check ceph.bucket, or --from-bucket",
     "InvalidAccessKeyId": "check ceph.access-key",
     "SignatureDoesNotMatch": "check ceph.secret-key",
     "AccessDenied": "check the user's permissions on the bucket",
