@@ -10,6 +10,7 @@ import aioboto3
 import aiohttp
 from aiobotocore.config import AioConfig
 from aiobotocore.httpsession import AIOHTTPSession
+from aiobotocore.session import get_session
 
 from worker.settings.model import Ceph
 
@@ -21,7 +22,9 @@ async def s3_client(settings: Ceph) -> AsyncIterator[Any]:
             # aiobotocore's own TLS context accepts a certificate for any host name.
             return aiohttp.TCPConnector(ssl=settings.tls.context(), **self._connector_args)
 
-    async with aioboto3.Session().client(
+    session = get_session()
+    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)  # none is used
+    async with aioboto3.Session(botocore_session=session).client(
         "s3",
         endpoint_url=settings.http_endpoint,
         region_name=settings.region,
@@ -36,6 +39,9 @@ async def s3_client(settings: Ceph) -> AsyncIterator[Any]:
             defaults_mode="legacy",  # `auto` would call the instance metadata service
         ),
     ) as client:
+        # No endpoint rule reads these, but they defeat the rules' cache: a quarter of each request's CPU.
+        for parameter in ("Key", "Prefix"):
+            del client._ruleset_resolver._param_definitions[parameter]
         client.meta.events.register("before-sign.s3.DeleteObjects", _add_content_md5)
         for listing in ("ListObjectVersions", "ListMultipartUploads"):
             # The wildcard puts this ahead of botocore's own hook, which would parse the whole body.
