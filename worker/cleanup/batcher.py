@@ -1,6 +1,7 @@
 """Merges the work of concurrent callers: one item when idle, with no wait, and thousands under a backlog."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
@@ -23,9 +24,16 @@ class Batcher(Generic[_Item]):
         self._lanes = asyncio.Semaphore(lanes)
         self._waiting: dict[asyncio.Future[None], Sequence[_Item]] = {}
         self._arrived = asyncio.Event()
+        self._last_arrival = 0.0
 
     def waiting(self) -> int:
         return sum(map(len, self._waiting.values()))
+
+    async def lull(self, seconds: float, *, at_most: float) -> None:
+        """Return once nothing has been submitted for so many seconds."""
+        deadline = time.monotonic() + at_most
+        while (rest := min(self._last_arrival + seconds, deadline) - time.monotonic()) > 0:
+            await asyncio.sleep(rest)
 
     async def submit(self, items: Sequence[_Item]) -> None:
         """Return once a batch that began after this call has handled the items."""
@@ -33,6 +41,7 @@ class Batcher(Generic[_Item]):
             return
         handled = asyncio.get_running_loop().create_future()
         self._waiting[handled] = items
+        self._last_arrival = time.monotonic()
         self._arrived.set()
         try:
             await handled

@@ -22,6 +22,7 @@ Settle = Callable[[list[Job]], Awaitable[None]]
 
 _BACKLOG = 100
 """So many instances at once mean that more are on their way."""
+_GAP_BETWEEN_FETCHES = 0.2
 
 
 class Cleaner:
@@ -86,10 +87,8 @@ class Cleaner:
 
     async def _let_backlog_gather(self) -> None:
         # Each batch costs a scan of Redis and a walk of the bucket, so a backlog goes in few large ones.
-        seen, deadline = _BACKLOG - 1, time.monotonic() + 2
-        while (waiting := self._checks.waiting()) > seen and time.monotonic() < deadline:
-            seen = waiting
-            await asyncio.sleep(0.05)
+        if self._checks.waiting() >= _BACKLOG:
+            await self._checks.lull(_GAP_BETWEEN_FETCHES, at_most=2)
 
     async def _check_engine(self, jobs: list[Job]) -> None:
         if self._engine:
