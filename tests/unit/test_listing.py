@@ -1,6 +1,7 @@
 """The range walk against every page boundary. Real pages are too long to reach them all."""
 
 import asyncio
+from itertools import product
 from unittest.mock import patch
 
 import pytest
@@ -35,12 +36,13 @@ def listed(s3, ids):
     return found
 
 
-ids = st.from_regex(r"[12][12-]{0,3}", fullmatch=True)
-entries = st.builds(
-    lambda owner, rest, version: Entry(f"process/{owner}{rest}", version),
-    ids,
-    st.sampled_from(["", "/", "/a", "/b", "0"]),
-    st.sampled_from("uvw"),
+IDS = ["".join(parts) for length in range(4) for parts in product("12", *["12-"] * length)]
+ids = st.sampled_from(IDS)
+entries = st.sampled_from(
+    [
+        Entry(f"process/{owner}{rest}", version)
+        for owner, rest, version in product(IDS, ["", "/", "/a", "/b", "0"], "uvw")
+    ]
 )
 
 
