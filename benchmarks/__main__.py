@@ -23,8 +23,12 @@ async def bench(servers: Servers, names: list[str], runs: int) -> bool:
     return True  # a wrong outcome raises
 
 
-parser = argparse.ArgumentParser(prog="make bench ARGS=", description="Prints medians of several runs.")
-parser.add_argument("names", nargs="*", default=["reference"], help=f"any of: {', '.join(BENCHMARKS)}")
+parser = argparse.ArgumentParser(
+    prog="make bench ARGS=", description="Prints medians of several runs."
+)
+parser.add_argument(
+    "names", nargs="*", default=["reference"], help=f"any of: {', '.join(BENCHMARKS)}"
+)
 parser.add_argument("--runs", type=int, default=3)
 options = parser.parse_args()
 if unknown := set(options.names) - BENCHMARKS.keys():

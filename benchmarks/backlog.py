@@ -41,7 +41,9 @@ async def reference(servers: Servers, runs: int) -> None:
             "Platform's algorithm, modelled": partial(contenders.rival, PlatformModel, 1000),
             "Scan per event": partial(contenders.rival, ScanPerEvent, 32),
         }
-        results = await medians(runs, {name: partial(run, workload) for name, run in entrants.items()})
+        results = await medians(
+            runs, {name: partial(run, workload) for name, run in entrants.items()}
+        )
     for name, figures in results.items():
         show(name, figures | {"ours is times": results["bpm-cleanup"]["rate"] / figures["rate"]})
     print(f"Chart: {chart.draw({name: figures['rate'] for name, figures in results.items()})}")
@@ -52,8 +54,12 @@ async def shape(name: str, servers: Servers, runs: int) -> None:
         settings = workload.deployment.settings
         if delay := workload.shape.network_delay:
             for address in ("redis.url", "ceph.http-endpoint"):
-                settings[address] = await stack.enter_async_context(delayed(settings[address], delay))
+                settings[address] = await stack.enter_async_context(
+                    delayed(settings[address], delay)
+                )
         ordinary = partial(contenders.rival, Ordinary, _LARGEST_SAMPLE, workload)
-        results = await medians(runs, {"ordinary": ordinary, "ours": partial(contenders.worker, workload)})
+        results = await medians(
+            runs, {"ordinary": ordinary, "ours": partial(contenders.worker, workload)}
+        )
     ours, theirs = results["ours"], results["ordinary"]["rate"]
     show(name, ours | {"ordinary rate": theirs, "ours is times": ours["rate"] / theirs})

@@ -15,7 +15,9 @@ from testbed.servers import Servers
 from testbed.servers.redis import ADMIN_PASSWORD
 from testbed.trees import FORMS, index_set
 
-_FORM = json.dumps({"data": {"text": "x" * 1000}, "x-access-token": "t" * 800, "signature": "s"}).encode()
+_FORM = json.dumps(
+    {"data": {"text": "x" * 1000}, "x-access-token": "t" * 800, "signature": "s"}
+).encode()
 
 
 async def sweep_and_purge(servers: Servers, runs: int) -> None:
@@ -30,11 +32,15 @@ async def sweep_and_purge(servers: Servers, runs: int) -> None:
             show(f"sweep plan, {size}", (await medians(runs, {"plan": plan}))["plan"])
             registry.ended = {instance.id for instance in workload.ended}
             show(
-                "sweep with its deletes", await _timed(workload.deployment, "sweep", "--grace", "0", "--yes")
+                "sweep with its deletes",
+                await _timed(workload.deployment, "sweep", "--grace", "0", "--yes"),
             )
             await workload.check()
     async with seeded(servers, Shape(100_000, 40_000, engine=True)) as workload:
-        show("purge of 100,000 ids", (await medians(runs, {"purge": partial(_purge, workload)}))["purge"])
+        show(
+            "purge of 100,000 ids",
+            (await medians(runs, {"purge": partial(_purge, workload)}))["purge"],
+        )
 
 
 async def migrate(servers: Servers, runs: int) -> None:
@@ -89,9 +95,16 @@ def _copy_one_at_a_time(deployment: Deployment, old: Bucket, sample: int = 5000)
         Bucket=old.name, PaginationConfig={"MaxItems": sample}
     )
     for name in pages.search("Contents[].Key"):
-        form, key = json.load(old.client.get_object(Bucket=old.name, Key=name)["Body"]), f"{FORMS}:{name}"
+        form, key = (
+            json.load(old.client.get_object(Bucket=old.name, Key=name)["Body"]),
+            f"{FORMS}:{name}",
+        )
         if not redis.exists(key):
-            fields = {"id": name, "data": json.dumps(form["data"]), "accessToken": form["x-access-token"]}
+            fields = {
+                "id": name,
+                "data": json.dumps(form["data"]),
+                "accessToken": form["x-access-token"],
+            }
             writes = redis.pipeline(transaction=False).hset(key, mapping=fields).sadd(FORMS, name)
             writes.sadd(index_set(name.split("/")[1]), key).execute()
     return {"rate": redis.scard(FORMS) / (time.monotonic() - started)}

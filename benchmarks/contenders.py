@@ -13,7 +13,7 @@ from benchmarks.workload import Workload
 from testbed.deployment import eventually
 from testbed.servers.redis import ADMIN_PASSWORD
 from testbed.trees import index_set
-from worker.stores.redis_node import chunks
+from worker.stores.redis.node import chunks
 
 
 async def worker(workload: Workload) -> Figures:
@@ -23,14 +23,21 @@ async def worker(workload: Workload) -> Figures:
     started, seconds = await workload.release(ending)
 
     async def all_confirmed() -> bool:
-        return sum([await w.metric("records_total", outcome="cleaned") for w in workers]) >= len(ending)
+        return sum([await w.metric("records_total", outcome="cleaned") for w in workers]) >= len(
+            ending
+        )
 
     await eventually(all_confirmed, timeout=600)
     confirmed, memory = time.monotonic() - started, max(w.memory(peak=True) for w in workers)
     for replica in workers:
         await replica.stop()
     await workload.check()
-    return {"rate": len(ending) / seconds, "seconds": seconds, "confirmed": confirmed, "MiB": memory}
+    return {
+        "rate": len(ending) / seconds,
+        "seconds": seconds,
+        "confirmed": confirmed,
+        "MiB": memory,
+    }
 
 
 async def rival(kind: type[rivals.Ordinary], sample: int | None, workload: Workload) -> Figures:

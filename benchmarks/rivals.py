@@ -72,7 +72,9 @@ def s3_client(settings: dict[str, Any]) -> Any:
 
 
 async def consume(kind: type[Ordinary], settings: dict[str, Any], redis_password: str) -> None:
-    keys = redis.asyncio.Redis.from_url(settings["redis.url"], password=redis_password, decode_responses=True)
+    keys = redis.asyncio.Redis.from_url(
+        settings["redis.url"], password=redis_password, decode_responses=True
+    )
     consumer = AIOKafkaConsumer(
         settings["kafka.topic"],
         bootstrap_servers=settings["kafka.bootstrap-servers"],

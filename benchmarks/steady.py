@@ -22,7 +22,9 @@ _SKIPPED_RECORDS = 1_000_000
 async def at_rest(servers: Servers, runs: int) -> None:
     ends = _ENDS_PER_SECOND * _SECONDS
     # Five keys each. The ended ones and 20,000 running ones have their share of files.
-    shape = Shape(ends, 200_000 - ends, lambda number: Shape().files(number) if number < 20_000 else 0)
+    shape = Shape(
+        ends, 200_000 - ends, lambda number: Shape().files(number) if number < 20_000 else 0
+    )
     async with seeded(servers, shape) as workload:
         show("at rest", (await medians(runs, {"ours": partial(_reference_load, workload)}))["ours"])
 
@@ -88,7 +90,9 @@ async def _skipping(workload: Workload) -> Figures:
     async def all_read() -> bool:
         return await worker.metric("records_total") >= _SKIPPED_RECORDS
 
-    async with workload.deployment.registry.history.transaction(updates * (_SKIPPED_RECORDS // len(updates))):
+    async with workload.deployment.registry.history.transaction(
+        updates * (_SKIPPED_RECORDS // len(updates))
+    ):
         started = time.monotonic()
     await eventually(all_read)
     figures = {"records a second": _SKIPPED_RECORDS / (time.monotonic() - started)}

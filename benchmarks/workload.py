@@ -49,26 +49,37 @@ class Workload:
             self.deployment.registry,
             self.deployment.registry.history,
         )
-        await registry.write([item for instance in self.ended[: self._refill] for item in instance.items])
+        await registry.write(
+            [item for instance in self.ended[: self._refill] for item in instance.items]
+        )
         await old.close()
         registry.history = History(old.address, f"history-{uuid.uuid4()}", len(old.partitions))
         await registry.history.create()
         deployment.group = f"group-{uuid.uuid4()}"
-        deployment.settings |= {"kafka.topic": registry.history.topic, "kafka.group-id": deployment.group}
+        deployment.settings |= {
+            "kafka.topic": registry.history.topic,
+            "kafka.group-id": deployment.group,
+        }
         ending = self.ended[:sample]
         registry.ended, self._refill = {instance.id for instance in ending}, len(ending)
         return ending
 
-    async def release(self, ending: list[Instance], *, unindexed: bool = True) -> tuple[float, float]:
+    async def release(
+        self, ending: list[Instance], *, unindexed: bool = True
+    ) -> tuple[float, float]:
         """Commit the backlog at once. Returns that moment, and the seconds until its data is gone."""
         registry = self.deployment.registry
         items = [item for instance in ending for item in instance.items]
-        doomed = len(ending) + sum(not i.is_object and bool(unindexed or i.indexed_under) for i in items)
+        doomed = len(ending) + sum(
+            not i.is_object and bool(unindexed or i.indexed_under) for i in items
+        )
         keys_left = registry.redis.dbsize() - doomed
         objects_left = registry.bucket.count() - sum(item.is_object for item in items)
         starts = (self.running if self.shape.running_in_backlog else []) + ending
         records = [(i.id, i.record(state)) for i in starts for state in ("ACTIVE", "ACTIVE", None)]
-        async with registry.history.transaction(records + [(i.id, i.record("COMPLETED")) for i in ending]):
+        async with registry.history.transaction(
+            records + [(i.id, i.record("COMPLETED")) for i in ending]
+        ):
             await asyncio.sleep(1)  # the broker finishes its own work first
             started = time.monotonic()
         while True:
@@ -91,12 +102,16 @@ class Workload:
 async def seeded(servers: Servers, shape: Shape) -> AsyncIterator[Workload]:
     rng, total = random.Random(1), shape.ended + shape.running
     order = rng.sample(range(total), total)  # ended and running ids are mixed, whatever their form
-    instances = [plain(rng, files=shape.files(n), instance_id=shape.ids(rng, order[n])) for n in range(total)]
+    instances = [
+        plain(rng, files=shape.files(n), instance_id=shape.ids(rng, order[n])) for n in range(total)
+    ]
     ended, running = instances[: shape.ended], instances[shape.ended :]
     async with deployed(servers) as deployment:
         if shape.engine:
             deployment.use_engine()
-            await deployment.registry.camunda.start([give_start_data(rng, instance) for instance in running])
+            await deployment.registry.camunda.start(
+                [give_start_data(rng, instance) for instance in running]
+            )
             await deployment.registry.camunda.execute("ANALYZE")
         await deployment.registry.store([item for instance in instances for item in instance.items])
         yield Workload(shape, deployment, ended, running)

@@ -13,13 +13,21 @@ _MARK = "<!-- Below this line, `make docs` writes the page. -->\n"
 
 
 def _setting_rows(block: type[BaseModel], prefix: str) -> Iterator[str]:
-    for name, field in sorted(block.model_fields.items(), key=lambda item: item[1].description is None):
+    for name, field in sorted(
+        block.model_fields.items(), key=lambda item: item[1].description is None
+    ):
         path = f"{prefix}.{name.replace('_', '-')}"
         if isinstance(field.default, BaseModel):
             yield from _setting_rows(type(field.default), path)
             continue
         default = ", ".join(field.default) if isinstance(field.default, tuple) else field.default
-        text = str(default).lower() if isinstance(default, bool) else "" if default is None else str(default)
+        text = (
+            str(default).lower()
+            if isinstance(default, bool)
+            else ""
+            if default is None
+            else str(default)
+        )
         yield f"| `{path}` | {text and f'`{text}`'} | {field.description} |"
 
 
@@ -38,7 +46,9 @@ def _metrics() -> Iterator[str]:
             for label in metric._labelnames:
                 values = dict.fromkeys(sample.labels[label] for sample in family.samples)
                 labels.append(f"`{label}`: {', '.join(values)}".removesuffix(": "))
-            name = family.name.removeprefix("bpm_cleanup_") + ("_total" if family.type == "counter" else "")
+            name = family.name.removeprefix("bpm_cleanup_") + (
+                "_total" if family.type == "counter" else ""
+            )
             yield f"| `{name}` | {family.type} | {', '.join(labels)} | {family.documentation} |"
 
 

@@ -59,12 +59,18 @@ class Bucket:
     def count(self) -> int:
         """Ceph's own tally, which costs no listing."""
         return int(
-            self.client.head_bucket(Bucket=self.name)["ResponseMetadata"]["HTTPHeaders"]["x-rgw-object-count"]
+            self.client.head_bucket(Bucket=self.name)["ResponseMetadata"]["HTTPHeaders"][
+                "x-rgw-object-count"
+            ]
         )
 
     async def names(self) -> set[str]:
         """For plain names. `versions` is exact, and slower."""
-        return {entry["path"] async for page in obstore.list(self._store, chunk_size=1000) for entry in page}
+        return {
+            entry["path"]
+            async for page in obstore.list(self._store, chunk_size=1000)
+            for entry in page
+        }
 
     def versions(self) -> list[str]:
         """The name of every version and delete marker."""

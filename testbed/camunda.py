@@ -29,7 +29,9 @@ class Camunda:
 
     async def create(self) -> None:
         async with _connection(self._server_dsn) as server:
-            if await server.fetchval("SELECT 1 FROM pg_database WHERE datname = $1", self._database):
+            if await server.fetchval(
+                "SELECT 1 FROM pg_database WHERE datname = $1", self._database
+            ):
                 return
             if not await server.fetchval("SELECT 1 FROM pg_roles WHERE rolname = $1", READER):
                 await server.execute(f"CREATE ROLE {READER} LOGIN PASSWORD '{READER_PASSWORD}'")
@@ -54,12 +56,24 @@ class Camunda:
             await database.copy_records_to_table(
                 "act_ru_execution", records=executions + tokens, columns=columns
             )
-            columns = ["id_", "type_", "name_", "execution_id_", "proc_inst_id_", "var_scope_", "text_"]
-            await database.copy_records_to_table("act_ru_variable", records=variables, columns=columns)
+            columns = [
+                "id_",
+                "type_",
+                "name_",
+                "execution_id_",
+                "proc_inst_id_",
+                "var_scope_",
+                "text_",
+            ]
+            await database.copy_records_to_table(
+                "act_ru_variable", records=variables, columns=columns
+            )
 
     async def end(self, instances: Sequence[Instance]) -> None:
         async with self._connect() as database, database.transaction():
-            await database.execute("SET LOCAL session_replication_role = replica")  # no foreign-key scans
+            await database.execute(
+                "SET LOCAL session_replication_role = replica"
+            )  # no foreign-key scans
             for table in ("act_ru_variable", "act_ru_execution"):
                 await database.execute(
                     f"DELETE FROM {table} WHERE proc_inst_id_ = ANY($1)", [i.id for i in instances]

@@ -41,7 +41,8 @@ async def _view(deployment: Deployment, worker: Worker, phase: str) -> Group:
         )
         colours = ("cyan", "green", "yellow" if waiting else "dim", "bold red" if lost else "dim")
         table.add_row(
-            kind, *(f"[{c}]{n:,}" for c, n in zip(colours, (kept, deleted, waiting, lost), strict=True))
+            kind,
+            *(f"[{c}]{n:,}" for c, n in zip(colours, (kept, deleted, waiting, lost), strict=True)),
         )
     receipts = worker.logs("receipt")
     lines = [
@@ -65,14 +66,22 @@ async def demo(servers: Servers, console: Console) -> bool:
             while len(registry.ended) < _ENDED_PROCESSES:
                 await traffic.step(30, keep_running=200)
                 live.update(
-                    await _view(deployment, worker, "Processes start and end; 2% of end events get lost")
+                    await _view(
+                        deployment, worker, "Processes start and end; 2% of end events get lost"
+                    )
                 )
                 await asyncio.sleep(0.2)
             await deployment.caught_up()
-            live.update(await _view(deployment, worker, "Sweeping up what the lost events left behind"))
-            await registry.history.send(json.dumps({"job": "sweep"}).encode(), deployment.request_topic)
+            live.update(
+                await _view(deployment, worker, "Sweeping up what the lost events left behind")
+            )
+            await registry.history.send(
+                json.dumps({"job": "sweep"}).encode(), deployment.request_topic
+            )
             await eventually(lambda: worker.logs("sweep finished"))
-            live.update(await _view(deployment, worker, f"Done in {time.monotonic() - started:.0f} s"))
+            live.update(
+                await _view(deployment, worker, f"Done in {time.monotonic() - started:.0f} s")
+            )
         audit, letters, exit_code = (
             await registry.audit(),
             await deployment.dead_letters(),

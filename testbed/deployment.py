@@ -48,10 +48,14 @@ def memory_of(pid: int, *, peak: bool = False) -> float:
 
 
 class Worker:
-    def __init__(self, argv: Sequence[str], config: Path, port: int, environment: Mapping[str, str]) -> None:
+    def __init__(
+        self, argv: Sequence[str], config: Path, port: int, environment: Mapping[str, str]
+    ) -> None:
         self.config, self.port, self._log = config, port, config.with_suffix(".log")
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(argv, stdout=log, stderr=log, env=environment, cwd=config.parent)
+            self.process = subprocess.Popen(
+                argv, stdout=log, stderr=log, env=environment, cwd=config.parent
+            )
 
     @property
     def output(self) -> str:
@@ -65,13 +69,17 @@ class Worker:
     async def get(self, path: str) -> tuple[int, str]:
         with suppress(aiohttp.ClientError, TimeoutError):
             timeout = aiohttp.ClientTimeout(10)
-            async with aiohttp.request("GET", f"http://{HOST}:{self.port}{path}", timeout=timeout) as reply:
+            async with aiohttp.request(
+                "GET", f"http://{HOST}:{self.port}{path}", timeout=timeout
+            ) as reply:
                 return reply.status, await reply.text()
         return 0, ""
 
     async def ready(self) -> bool:
         if self.process.poll() is not None:
-            raise RuntimeError(f"the worker exited with {self.process.returncode}:\n{self.output[-3000:]}")
+            raise RuntimeError(
+                f"the worker exited with {self.process.returncode}:\n{self.output[-3000:]}"
+            )
         return (await self.get("/readyz"))[0] == 200
 
     async def obstacles(self) -> str:
@@ -147,13 +155,18 @@ class Deployment:
             "redis.sentinel.password": redis.SENTINEL_PASSWORD,
         }
 
-    def write_config(self, changes: Mapping[str, Any] | None = None, file: Path | None = None) -> Path:
+    def write_config(
+        self, changes: Mapping[str, Any] | None = None, file: Path | None = None
+    ) -> Path:
         file = file or self.folder / f"{uuid.uuid4().hex[:8]}.yaml"
         file.write_text(yaml.safe_dump(self.settings | dict(changes or {})))
         return file
 
     def launch(
-        self, *flags: str, settings: Mapping[str, Any] | None = None, command: Sequence[str] = COMMAND
+        self,
+        *flags: str,
+        settings: Mapping[str, Any] | None = None,
+        command: Sequence[str] = COMMAND,
     ) -> Worker:
         config, port = self.write_config(settings), self.servers.launcher.port()
         environment = os.environ | {"BPM_CLEANUP_HTTP__PORT": str(port)}
@@ -172,7 +185,9 @@ class Deployment:
         self, *arguments: str, settings: Mapping[str, Any] | None = None, stdin: str = ""
     ) -> subprocess.CompletedProcess[str]:
         argv = [*COMMAND, "--config", str(self.write_config(settings)), *arguments]
-        return await asyncio.to_thread(subprocess.run, argv, input=stdin, capture_output=True, text=True)
+        return await asyncio.to_thread(
+            subprocess.run, argv, input=stdin, capture_output=True, text=True
+        )
 
     async def caught_up(self, timeout: float = 90) -> None:
         """Wait until the group has committed the whole history topic."""

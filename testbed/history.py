@@ -42,7 +42,9 @@ class History:
             await admin.close()
 
     @asynccontextmanager
-    async def transaction(self, messages: Iterable[Message], *, abort: bool = False) -> AsyncIterator[None]:
+    async def transaction(
+        self, messages: Iterable[Message], *, abort: bool = False
+    ) -> AsyncIterator[None]:
         """The messages are in the log, uncommitted, for as long as the block runs."""
         async with self._one_transaction:
             if self._producer is None:
@@ -55,7 +57,10 @@ class History:
                 await self._producer.start()
             producer = self._producer
             await producer.begin_transaction()
-            sent = [await producer.send(self.topic, value, key and key.encode()) for key, value in messages]
+            sent = [
+                await producer.send(self.topic, value, key and key.encode())
+                for key, value in messages
+            ]
             await asyncio.gather(*sent)
             yield
             await (producer.abort_transaction() if abort else producer.commit_transaction())
@@ -75,7 +80,8 @@ class History:
     async def committed(self, group: str) -> dict[TopicPartition, int]:
         async with self.admin() as admin:
             return {
-                tp: entry.offset for tp, entry in (await admin.list_consumer_group_offsets(group)).items()
+                tp: entry.offset
+                for tp, entry in (await admin.list_consumer_group_offsets(group)).items()
             }
 
     async def lag(self, group: str) -> int:
@@ -86,7 +92,9 @@ class History:
     async def read(self, topic: str) -> list[Any]:
         """Every record of a topic with one partition."""
         partition, records = TopicPartition(topic, 0), []
-        async with AIOKafkaConsumer(bootstrap_servers=self.address, auto_offset_reset="earliest") as consumer:
+        async with AIOKafkaConsumer(
+            bootstrap_servers=self.address, auto_offset_reset="earliest"
+        ) as consumer:
             if topic in await consumer.topics():
                 consumer.assign([partition])
                 end = (await consumer.end_offsets([partition]))[partition]

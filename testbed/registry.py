@@ -37,7 +37,9 @@ class Audit:
 
 
 class Registry:
-    def __init__(self, history: History, redis: Callable[[], Any], bucket: Bucket, camunda: Camunda) -> None:
+    def __init__(
+        self, history: History, redis: Callable[[], Any], bucket: Bucket, camunda: Camunda
+    ) -> None:
         """`redis` gives a client of the current master."""
         self.history, self.find_redis, self.bucket, self.camunda = history, redis, bucket, camunda
         self.items: list[Item] = []
@@ -63,10 +65,16 @@ class Registry:
         for item in (item for item in items if not item.is_object):
             keyspace, _, name = item.name.partition(":")
             index = index_set(item.indexed_under) if item.indexed_under else ""
-            forms.append((item.name, keyspace if keyspace in (FORMS, MESSAGES) else "", name, index))
+            forms.append(
+                (item.name, keyspace if keyspace in (FORMS, MESSAGES) else "", name, index)
+            )
         for first in range(0, len(forms), 2000):
             self.redis.eval(
-                _STORE, 0, json.dumps(forms[first : first + 2000]), f'{{"name":"{PERSONAL}"}}', PERSONAL
+                _STORE,
+                0,
+                json.dumps(forms[first : first + 2000]),
+                f'{{"name":"{PERSONAL}"}}',
+                PERSONAL,
             )
         await self.bucket.upload(item.name for item in items if item.is_object)
 
@@ -93,7 +101,11 @@ class Registry:
     async def stored(self) -> set[str]:
         """Every key and object, and every id-set entry as `entry of KEY`."""
         redis = self.redis
-        entries = {f"entry of {name}:{entry}" for name in (FORMS, MESSAGES) for entry in redis.smembers(name)}
+        entries = {
+            f"entry of {name}:{entry}"
+            for name in (FORMS, MESSAGES)
+            for entry in redis.smembers(name)
+        }
         return {*redis.keys(), *entries, *await self.bucket.names()}
 
     async def audit(self, *, start_data: bool = True) -> Audit:
@@ -104,7 +116,11 @@ class Registry:
         lost, left = [], []
         for item in items:
             names = [item.name]
-            names += [f"entry of {item.name}"] if item.name.partition(":")[0] in (FORMS, MESSAGES) else []
+            names += (
+                [f"entry of {item.name}"]
+                if item.name.partition(":")[0] in (FORMS, MESSAGES)
+                else []
+            )
             if item.needed_by not in self.ended:
                 if item.needed_by and item.needed_by == item.indexed_under:
                     names.append(index_set(item.needed_by))

@@ -47,7 +47,11 @@ class Faults:
             "Redis master frozen": partial(self._lose_master, Daemon.freeze),
             "Redis replica killed": self._lose_replica,
         }
-        for name, server in (("Kafka", servers.kafka), ("Ceph", servers.ceph), ("engine", servers.postgres)):
+        for name, server in (
+            ("Kafka", servers.kafka),
+            ("Ceph", servers.ceph),
+            ("engine", servers.postgres),
+        ):
             faults[f"{name} killed"] = partial(self._interrupt, server.daemon, Daemon.kill)
             faults[f"{name} frozen"] = partial(self._interrupt, server.daemon, Daemon.freeze)
         return self._rng.sample(list(faults.items()), len(faults))
@@ -102,10 +106,18 @@ async def soak(servers: Servers, seed: int, instances: int) -> bool:
     wrong_letters = len(letters) - letters.count(_UNREADABLE)
     early, late = max(memory[: len(memory) // 2 + 1]), max(memory[len(memory) // 2 :])
     print(f"By events alone, start data aside: {by_events}\nAfter one sweep: {after_sweep}")
-    print(f"Dead letters: {wrong_letters} for good records, {len(letters)} for {len(memory)} bad ones")
+    print(
+        f"Dead letters: {wrong_letters} for good records, {len(letters)} for {len(memory)} bad ones"
+    )
     print(f"Memory: at most {early:.0f} MiB in the first half, {late:.0f} MiB in the second")
     letters_right = not wrong_letters and len(letters) >= len(memory)
-    passed = by_events.clean and after_sweep.clean and letters_right and all(ready) and late <= early * _FLAT
+    passed = (
+        by_events.clean
+        and after_sweep.clean
+        and letters_right
+        and all(ready)
+        and late <= early * _FLAT
+    )
     print(f"{'PASS' if passed else 'FAIL'} with seed {seed}")
     return passed
 

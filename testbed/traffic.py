@@ -53,7 +53,9 @@ async def main() -> None:
         Camunda(os.environ["POSTGRES"], "camunda"),
     )
     await registry.create()
-    await registry.camunda.execute("TRUNCATE act_ru_execution CASCADE")  # an earlier run's would never end
+    await registry.camunda.execute(
+        "TRUNCATE act_ru_execution CASCADE"
+    )  # an earlier run's would never end
     traffic = Traffic(registry, random.getrandbits(32), lost_ends=0.01)
     while True:
         await traffic.step(5, keep_running=300)

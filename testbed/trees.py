@@ -77,7 +77,13 @@ def plain(rng: random.Random, *, files: int = 2, instance_id: str | None = None)
     """A root with three indexed task forms, one unindexed signature, and some files."""
     own = instance_id or new_id(rng)
     items = [Item("task form", f"{FORMS}:process/{own}/task/{task}", own, own) for task in _TASKS]
-    items += [Item("system signature", f"{FORMS}:lowcode_{own}_{new_id(rng)}_system_signature_ceph_key", own)]
+    items += [
+        Item(
+            "system signature",
+            f"{FORMS}:lowcode_{own}_{new_id(rng)}_system_signature_ceph_key",
+            own,
+        )
+    ]
     items += [Item("file", f"process/{own}/{new_id(rng)}", own) for _ in range(files)]
     return Instance(own, own, items=items)
 
@@ -89,7 +95,12 @@ def give_start_data(rng: random.Random, root: Instance) -> Instance:
         [
             ("start form", form, FORMS, f"process-definition/{definition}/start-form/{token}"),
             ("start data", form, FORMS, f"lowcode_{definition}_start_form_{token}"),
-            ("start message", message, MESSAGES, f"process-definition/{definition}/start-message/{token}"),
+            (
+                "start message",
+                message,
+                MESSAGES,
+                f"process-definition/{definition}/start-message/{token}",
+            ),
         ]
     )
     root.variables[variable] = name
@@ -101,11 +112,15 @@ def grow(rng: random.Random) -> Tree:
     """A root and up to three descendants, with all seven kinds of data among them."""
     root_id = new_id(rng)
     end_state = rng.choice(["COMPLETED"] * 4 + ["EXTERNALLY_TERMINATED"])
-    tree = [give_start_data(rng, Instance(root_id, root_id, None, rng.choice(_DEFINITIONS), end_state))]
+    tree = [
+        give_start_data(rng, Instance(root_id, root_id, None, rng.choice(_DEFINITIONS), end_state))
+    ]
     for _ in range(rng.choice([0, 0, 1, 1, 2, 3])):
         end_state = rng.choice(["COMPLETED"] * 4 + ["INTERNALLY_TERMINATED"])
         handed_down = dict(tree[0].variables) if rng.random() < 0.3 else {}
-        tree.append(Instance(new_id(rng), root_id, rng.choice(tree).id, "sign-act", end_state, handed_down))
+        tree.append(
+            Instance(new_id(rng), root_id, rng.choice(tree).id, "sign-act", end_state, handed_down)
+        )
     for instance in tree:
         instance.items += _work_of(rng, instance.id, root_id)
     return tree
@@ -114,7 +129,12 @@ def grow(rng: random.Random) -> Tree:
 def _work_of(rng: random.Random, own: str, root: str) -> list[Item]:
     indexed = rng.random() < 0.8  # older data has no index set
     items = [
-        Item("user signature" if task == "sign-form" else "task form", name, own, own if indexed else None)
+        Item(
+            "user signature" if task == "sign-form" else "task form",
+            name,
+            own,
+            own if indexed else None,
+        )
         for task in rng.sample(_TASKS, rng.randint(1, 3))
         for name in [f"{FORMS}:process/{own}/task/{task}"]
     ]

@@ -10,7 +10,11 @@ from tests.helpers import assert_discreet
 from tests.s3_proxy import proxying
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -62,7 +66,9 @@ class LockingBucket(Bucket):
 @pytest.fixture
 def locking_bucket(deployment, registry):
     """Replaces the registry's bucket with one that has object lock."""
-    registry.bucket = bucket = LockingBucket(deployment.servers.ceph.endpoint, f"{deployment.name}-locking")
+    registry.bucket = bucket = LockingBucket(
+        deployment.servers.ceph.endpoint, f"{deployment.name}-locking"
+    )
     bucket.create(ObjectLockEnabledForBucket=True)
     registry.items = [item for item in registry.items if not item.is_object]
     deployment.settings["ceph.bucket"] = bucket.name

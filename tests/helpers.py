@@ -7,7 +7,14 @@ from testbed.deployment import eventually
 from testbed.trees import PERSONAL, grow, plain
 
 ROOT = Path(__file__).parents[1]
-SECRETS = (PERSONAL, "redis-secret", "ceph-secret", "engine-secret", "sentinel-secret", "sasl-secret")
+SECRETS = (
+    PERSONAL,
+    "redis-secret",
+    "ceph-secret",
+    "engine-secret",
+    "sentinel-secret",
+    "sasl-secret",
+)
 _RESOURCES = {"topic": 2, "group": 3}
 _OPERATIONS = {"Read": 3, "Write": 4, "Create": 5, "Delete": 6, "Describe": 8}
 
@@ -66,7 +73,13 @@ async def allow(history, user, resource, name, *operations):
         for operation in operations:
             literal, permitted = 3, 3
             request = CreateAclsRequest(
-                _RESOURCES[resource], name, literal, f"User:{user}", "*", _OPERATIONS[operation], permitted
+                _RESOURCES[resource],
+                name,
+                literal,
+                f"User:{user}",
+                "*",
+                _OPERATIONS[operation],
+                permitted,
             )
             assert (await admin._send_request(request)).creation_responses[0][0] == 0
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from worker.errors import Rejection
+from worker.rules.rejections import Rejection
 
 if TYPE_CHECKING:
     from worker.commands.dlq import Filter
@@ -41,20 +41,30 @@ def _known_reasons(reasons: list[str] | None) -> list[str] | None:
 
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask. Needed where there is no terminal.")]
-WaiveProof = Annotated[bool, typer.Option("--force", help="Waive the proof that the engine fits the stores.")]
+DryRun = Annotated[
+    bool, typer.Option("--dry-run", help="Show what would happen, and change nothing.")
+]
+Yes = Annotated[
+    bool, typer.Option("--yes", "-y", help="Do not ask. Needed where there is no terminal.")
+]
+WaiveProof = Annotated[
+    bool, typer.Option("--force", help="Waive the proof that the engine fits the stores.")
+]
 Grace = Annotated[
     float | None,
     typer.Option(
-        parser=_seconds, metavar="DURATION", help="Wait before asking the engine. [default: sweep.grace]"
+        parser=_seconds,
+        metavar="DURATION",
+        help="Wait before asking the engine. [default: sweep.grace]",
     ),
 ]
 Reasons = Annotated[
     list[str] | None,
     typer.Option("--reason", callback=_known_reasons, help=f"Only these: {', '.join(_REASONS)}."),
 ]
-Instances = Annotated[list[str] | None, typer.Option("--id", help="Only the letters of these instances.")]
+Instances = Annotated[
+    list[str] | None, typer.Option("--id", help="Only the letters of these instances.")
+]
 OlderThan = Annotated[
     float | None, typer.Option(parser=_seconds, metavar="DURATION", help="Only letters this old.")
 ]
@@ -78,10 +88,14 @@ def main(
     config: Annotated[
         Path | None,
         typer.Option(
-            envvar="BPM_CLEANUP_CONFIG", metavar="FILE", help="YAML settings. Variables override them."
+            envvar="BPM_CLEANUP_CONFIG",
+            metavar="FILE",
+            help="YAML settings. Variables override them.",
         ),
     ] = None,
-    version: Annotated[bool, typer.Option("--version", callback=_version, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Print the version.")
+    ] = False,
 ) -> None:
     """Delete the Redis keys and Ceph objects of ended Camunda processes.
 
@@ -125,16 +139,24 @@ def inspect(
 
 
 @app.command(
-    epilog=_examples("purge 5f0c2b1e-8d3a-11ef-9c41-0a580a810231", "purge --from ended.csv --dry-run")
+    epilog=_examples(
+        "purge 5f0c2b1e-8d3a-11ef-9c41-0a580a810231", "purge --from ended.csv --dry-run"
+    )
 )
 def purge(
     context: typer.Context,
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID...]", help="Process instance ids.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID...]", help="Process instance ids.")
+    ] = None,
     file: Annotated[
         Path | None,
-        typer.Option("--from", metavar="FILE", help="One id a line, or a CSV; - for standard input."),
+        typer.Option(
+            "--from", metavar="FILE", help="One id a line, or a CSV; - for standard input."
+        ),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Go ahead without an engine to ask.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Go ahead without an engine to ask.")
+    ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     as_json: Json = False,
@@ -175,10 +197,14 @@ def dlq_list(
 
 
 @dlq.command(
-    "replay", help="Handle dead letters again.", epilog=_examples("dlq replay --reason cleanup_failed")
+    "replay",
+    help="Handle dead letters again.",
+    epilog=_examples("dlq replay --reason cleanup_failed"),
 )
 @dlq.command(
-    "dismiss", help="Discard dead letters for good.", epilog=_examples("dlq dismiss --reason invalid_id")
+    "dismiss",
+    help="Discard dead letters for good.",
+    epilog=_examples("dlq dismiss --reason invalid_id"),
 )
 def dlq_settle(
     context: typer.Context,
@@ -211,7 +237,9 @@ def migrate(
     ] = False,
     delete_dead: Annotated[
         bool,
-        typer.Option("--delete-dead", help="Delete the objects of no running instance, as a sweep would."),
+        typer.Option(
+            "--delete-dead", help="Delete the objects of no running instance, as a sweep would."
+        ),
     ] = False,
     grace: Grace = None,
     force: WaiveProof = False,

@@ -25,32 +25,6 @@ class Outage(Problem):
         self.store, self.cause = store, cause
 
 
-class Rejection(Problem):
-    """One record cannot be handled, and goes to the dead-letter topic."""
-
-    reason: str
-
-
-class UnreadableRecord(Rejection):
-    reason = "unreadable_record"
-
-
-class UnknownState(Rejection):
-    reason = "unknown_state"
-
-
-class InvalidId(Rejection):
-    reason = "invalid_id"
-
-
-class CleanupFailed(Rejection):
-    reason = "cleanup_failed"
-
-
-class RequestRefused(Rejection):
-    reason = "request_refused"
-
-
 def describe(error: BaseException) -> str:
     name, text = type(error).__name__, " ".join(str(error).split())
     if isinstance(error, TimeoutError):

@@ -24,7 +24,9 @@ class Retrier:
         self._health, self._latency = telemetry.health, telemetry.metrics.store_latency
         self._patience = patience
 
-    async def call(self, store: str, operation: str, attempt: Callable[[], Awaitable[_Result]]) -> _Result:
+    async def call(
+        self, store: str, operation: str, attempt: Callable[[], Awaitable[_Result]]
+    ) -> _Result:
         first_try = time.monotonic()
         try:
             for failures in itertools.count(1):
@@ -33,7 +35,10 @@ class Retrier:
                     result = await attempt()
                     break
                 except Outage as outage:
-                    if self._patience is not None and time.monotonic() - first_try >= self._patience:
+                    if (
+                        self._patience is not None
+                        and time.monotonic() - first_try >= self._patience
+                    ):
                         raise
                     self._health.failing(attempt, outage)
                 await asyncio.sleep(backoff(failures))

@@ -39,8 +39,17 @@ def _from_quartz(fields: list[str]) -> list[str]:
     if year not in ([], ["*"]):
         raise ValueError("a Quartz year other than * cannot be honoured")
     if "*" not in (day, weekday):
-        raise ValueError("Quartz takes a day of the month or a day of the week; write ? for the other")
-    return [second, minute, hour, day, month, ",".join(map(_weekday_from_quartz, weekday.split(",")))]
+        raise ValueError(
+            "Quartz takes a day of the month or a day of the week; write ? for the other"
+        )
+    return [
+        second,
+        minute,
+        hour,
+        day,
+        month,
+        ",".join(map(_weekday_from_quartz, weekday.split(","))),
+    ]
 
 
 def _weekday_from_quartz(term: str) -> str:

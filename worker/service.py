@@ -9,10 +9,10 @@ from aiokafka import TopicPartition
 
 from worker.cleanup.cleaner import Cleaner
 from worker.cleanup.start_data import StartDataRecorder
+from worker.dispatcher import Dispatcher
 from worker.errors import Outage
 from worker.kafka.consumer import Consumer
-from worker.kafka.dispatcher import Dispatcher
-from worker.ownership import FILES
+from worker.rules.names import FILES
 from worker.settings.model import Sweep
 from worker.stores.bucket_check import refuse_permanent_bucket
 from worker.sweep.scheduler import Scheduler
@@ -37,13 +37,26 @@ class Service:
         if engine and sweeps:
             self._scheduler = Scheduler(parts.sweeper(engine), telemetry, reload, dry_run=dry_run)
         if engine and not dry_run:
-            self._start_data = StartDataRecorder(engine, parts.redis, parts.ownership, telemetry.metrics)
+            self._start_data = StartDataRecorder(
+                engine, parts.redis, parts.ownership, telemetry.metrics
+            )
         request_sweep = self._scheduler.request if self._scheduler else None
         self._dispatcher = Dispatcher(
-            settings, telemetry, cleaner, parts.dead_letters, self._start_data, request_sweep, dry_run=dry_run
+            settings,
+            telemetry,
+            cleaner,
+            parts.dead_letters,
+            self._start_data,
+            request_sweep,
+            dry_run=dry_run,
         )
         self._consumer = Consumer(
-            parts.kafka, settings, telemetry, self._dispatcher.dispatch, cleaner.hurry, dry_run=dry_run
+            parts.kafka,
+            settings,
+            telemetry,
+            self._dispatcher.dispatch,
+            cleaner.hurry,
+            dry_run=dry_run,
         )
 
     async def run(self, stop: asyncio.Event) -> None:
@@ -92,11 +105,16 @@ class Service:
         return tasks
 
     async def _count_letters(self) -> None:
-        telemetry, retention = self._parts.telemetry, self._parts.settings.kafka.dead_letter_retention
+        telemetry, retention = (
+            self._parts.telemetry,
+            self._parts.settings.kafka.dead_letter_retention,
+        )
         try:
             async with self._parts.dead_letters.pending() as pending:
                 written = [
-                    letter.timestamp async for batch in pending.read(first_only=True) for letter in batch
+                    letter.timestamp
+                    async for batch in pending.read(first_only=True)
+                    for letter in batch
                 ]
         except Outage as outage:  # only a gauge depends on it
             telemetry.log.warning("cannot count dead letters", cause=outage.cause)

@@ -16,7 +16,9 @@ from worker.errors import Refusal
 
 
 def printable(text: str) -> str:
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return "".join(
+        character if character.isprintable() else ascii(character)[1:-1] for character in text
+    )
 
 
 def duration(seconds: float) -> str:
@@ -41,13 +43,17 @@ class Terminal:
     def require_consent(self) -> None:
         """Called first, so that a script is refused before any long work."""
         if self.will_ask and not sys.stdin.isatty():
-            raise Refusal("there is no terminal to ask on: add --yes to go ahead, or --dry-run to look")
+            raise Refusal(
+                "there is no terminal to ask on: add --yes to go ahead, or --dry-run to look"
+            )
 
     def confirm(self, question: str) -> None:
         if not self.will_ask:
             return
         # The event loop's handlers would not run until the answer is in.
-        previous = {n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGINT, signal.SIGTERM)}
+        previous = {
+            n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGINT, signal.SIGTERM)
+        }
         try:
             print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
             if sys.stdin.readline().strip().lower() not in ("y", "yes"):
@@ -61,9 +67,13 @@ class Terminal:
             console.print(Text(printable(text)), soft_wrap=True)
 
     def table(self, headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-        table = Table(*(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False)
+        table = Table(
+            *(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False
+        )
         for row in rows:
-            table.add_row(*(Text(f"{cell:,}" if type(cell) is int else printable(str(cell))) for cell in row))
+            table.add_row(
+                *(Text(f"{cell:,}" if type(cell) is int else printable(str(cell))) for cell in row)
+            )
         if table.row_count and (console := self._console()):
             console.print(table)
 
@@ -74,7 +84,11 @@ class Terminal:
     @contextmanager
     def progress(self) -> Iterator[Callable[[str, int], None]]:
         """Gives a function that counts names under a step. Steps have no known end, so the bars pulse."""
-        columns = (TextColumn("{task.description}"), BarColumn(20), TextColumn("{task.completed:,.0f}"))
+        columns = (
+            TextColumn("{task.description}"),
+            BarColumn(20),
+            TextColumn("{task.completed:,.0f}"),
+        )
         console = Console(stderr=True)
         steps: dict[str, TaskID] = {}
         with Progress(

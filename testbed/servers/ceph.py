@@ -53,12 +53,16 @@ class Ceph:
         self.endpoint, self.tls_endpoint = f"http://{HOST}:{http}", f"https://{HOST}:{https}"
         fsid, osd, conf = uuid.uuid4(), uuid.uuid4(), folder / "ceph.conf"
         ports = {"monitor": monitor, "http": http, "https": https}
-        conf.write_text(_CONF.format(fsid=fsid, host=HOST, folder=folder, pem=authority.server.both, **ports))
+        conf.write_text(
+            _CONF.format(fsid=fsid, host=HOST, folder=folder, pem=authority.server.both, **ports)
+        )
 
         def command(line: str) -> Command:
             return Command(IMAGE, [*line.split(), "--conf", conf], folder / "log")
 
-        launcher.run(command(f"monmaptool --create --addv a [v2:{HOST}:{monitor}] --fsid {fsid} map"))
+        launcher.run(
+            command(f"monmaptool --create --addv a [v2:{HOST}:{monitor}] --fsid {fsid} map")
+        )
         launcher.run(command("ceph-mon --mkfs -i a --monmap map"))
         Daemon(launcher, command("ceph-mon -f -i a"), lambda: listening(monitor))
         launcher.run(command(f"ceph osd new {osd}"))

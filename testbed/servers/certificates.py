@@ -26,7 +26,9 @@ class Authority:
         leaf = self._ca.issue_cert(name, common_name=name)
         # Kafka reads PKCS #8 only.
         key = serialization.load_pem_private_key(leaf.private_key_pem.bytes(), None).private_bytes(
-            serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+            serialization.Encoding.PEM,
+            serialization.PrivateFormat.PKCS8,
+            serialization.NoEncryption(),
         )
         cert = leaf.cert_chain_pems[0].bytes()
         files = Identity(*(self._folder / f"{name}.{suffix}" for suffix in ("crt", "key", "pem")))

@@ -17,7 +17,9 @@ class ContainerProcess:
             .with_volume_mapping(str(scratch), str(scratch), "rw")
             # initdb needs a name for the user that it runs as.
             .with_volume_mapping("/etc/passwd", "/etc/passwd", "ro")
-            .with_command(["-c", 'exec "$@" >>"$0" 2>&1', str(command.log), *map(str, command.argv)])
+            .with_command(
+                ["-c", 'exec "$@" >>"$0" 2>&1', str(command.log), *map(str, command.argv)]
+            )
             .with_kwargs(
                 entrypoint="sh",
                 network_mode="host",

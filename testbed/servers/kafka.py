@@ -69,7 +69,17 @@ class Kafka:
             argv = ["java", *quick_start, "-cp", f"{libraries}/*", *arguments]
             return Command(f"apache/kafka:{version}", argv, folder / "log")
 
-        users = [f"--add-scram=SCRAM-SHA-{n}=[name={SASL_USER},password={SASL_PASSWORD}]" for n in (256, 512)]
-        storage = ["format", "--cluster-id=YnBtLWNsZWFudXAtdGVzdA", f"--config={properties}", *users]
+        users = [
+            f"--add-scram=SCRAM-SHA-{n}=[name={SASL_USER},password={SASL_PASSWORD}]"
+            for n in (256, 512)
+        ]
+        storage = [
+            "format",
+            "--cluster-id=YnBtLWNsZWFudXAtdGVzdA",
+            f"--config={properties}",
+            *users,
+        ]
         launcher.run(java("kafka.tools.StorageTool", *storage))
-        self.daemon = Daemon(launcher, java("kafka.Kafka", str(properties)), lambda: listening(port))
+        self.daemon = Daemon(
+            launcher, java("kafka.Kafka", str(properties)), lambda: listening(port)
+        )

@@ -35,11 +35,18 @@ class Redis:
         folder = launcher.subfolder(f"redis-{self.port}")
         listener = [f"port {self.port}"]
         if tls:
-            listener = ["port 0", f"tls-port {self.port}", "tls-replication yes", "tls-auth-clients no"]
+            listener = [
+                "port 0",
+                f"tls-port {self.port}",
+                "tls-replication yes",
+                "tls-auth-clients no",
+            ]
             listener += [f"tls-cert-file {tls.server.cert}", f"tls-key-file {tls.server.key}"]
             listener += [f"tls-ca-cert-file {tls.ca}"]
         conf = folder / "redis.conf"
-        conf.write_text("\n".join([f"bind {HOST}", f"requirepass {ADMIN_PASSWORD}", *listener, *lines, ""]))
+        conf.write_text(
+            "\n".join([f"bind {HOST}", f"requirepass {ADMIN_PASSWORD}", *listener, *lines, ""])
+        )
         self.admin: Any = redis.Redis(
             HOST,
             self.port,
@@ -60,13 +67,17 @@ class Redis:
         return False
 
 
-def data_node(launcher: Launcher, *lines: str, tls: Authority | None = None, acl: str = LEAST_ACL) -> Redis:
+def data_node(
+    launcher: Launcher, *lines: str, tls: Authority | None = None, acl: str = LEAST_ACL
+) -> Redis:
     common = ['save ""', f"masterauth {ADMIN_PASSWORD}", "repl-diskless-sync-delay 0"]
     return Redis(launcher, [*common, f"user {USER} on >{PASSWORD} {acl}", *lines], tls)
 
 
 class SentinelGroup:
-    def __init__(self, launcher: Launcher, replicas: int, *lines: str, tls: Authority | None = None) -> None:
+    def __init__(
+        self, launcher: Launcher, replicas: int, *lines: str, tls: Authority | None = None
+    ) -> None:
         first = data_node(launcher, *lines, tls=tls, acl=PLATFORM_ACL)
         follow = f"replicaof {HOST} {first.port}"
         self.nodes = [first]
@@ -105,9 +116,9 @@ class SentinelGroup:
             master, views = self.master(), self._views()
             expected = (master.port, 2, len(self.nodes) - 1, "master")
             fields = ("port", "num-other-sentinels", "num-slaves", "flags")
-            if all(tuple(map(view.get, fields)) == expected for view in views) and self._replicas_online(
-                master
-            ):
+            if all(
+                tuple(map(view.get, fields)) == expected for view in views
+            ) and self._replicas_online(master):
                 return
             _pause_before(deadline)
 

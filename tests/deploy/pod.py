@@ -19,7 +19,9 @@ class Pod:
         for source in volume["projected"]["sources"]:
             ((kind, reference),) = source.items()
             data = (secrets if kind == "secret" else config_maps).get(reference["name"])
-            assert data or reference["optional"], f"the pod would not start without {reference['name']}"
+            assert data or reference["optional"], (
+                f"the pod would not start without {reference['name']}"
+            )
             paths = {item["key"]: item["path"] for item in reference.get("items", ())}
             for key in paths or data if data else ():
                 file = folder / paths.get(key, key)
@@ -30,13 +32,17 @@ class Pod:
             if reference := variable.get("valueFrom", {}).get("configMapKeyRef"):
                 value = config_maps[reference["name"]][reference["key"]]
             else:
-                value = re.sub(r"\$\((\w+)\)", lambda match: self._environment[match[1]], variable["value"])
+                value = re.sub(
+                    r"\$\((\w+)\)", lambda match: self._environment[match[1]], variable["value"]
+                )
             self._environment[variable["name"]] = value.replace(MOUNT, str(folder))
 
     def start(self, deployment):
         port = deployment.servers.launcher.port()
         environment = self._environment | {"BPM_CLEANUP_HTTP__PORT": str(port)}
-        worker = Worker([*COMMAND, *self.container["args"]], self._folder / "config.yaml", port, environment)
+        worker = Worker(
+            [*COMMAND, *self.container["args"]], self._folder / "config.yaml", port, environment
+        )
         deployment.workers.append(worker)
         return worker
 

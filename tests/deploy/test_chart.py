@@ -23,10 +23,22 @@ def helm(*arguments, values=None):
 
 def render(values, *flags, kubernetes="1.33"):
     result = helm(
-        "template", "bpm-cleanup", CHART, "-n", "labs", "--kube-version", kubernetes, *flags, values=values
+        "template",
+        "bpm-cleanup",
+        CHART,
+        "-n",
+        "labs",
+        "--kube-version",
+        kubernetes,
+        *flags,
+        values=values,
     )
     assert result.returncode == 0, result.stderr
-    return {(doc["kind"], doc["metadata"]["name"]): doc for doc in yaml.safe_load_all(result.stdout) if doc}
+    return {
+        (doc["kind"], doc["metadata"]["name"]): doc
+        for doc in yaml.safe_load_all(result.stdout)
+        if doc
+    }
 
 
 def patch_in(manifests):
@@ -77,7 +89,9 @@ def test_the_engine_can_be_turned_off():
 
 def test_only_settings_that_need_a_restart_roll_the_pods():
     def pod(settings):
-        return render(LEAST | {"settings": settings})["Deployment", "bpm-cleanup"]["spec"]["template"]
+        return render(LEAST | {"settings": settings})["Deployment", "bpm-cleanup"]["spec"][
+            "template"
+        ]
 
     assert pod({}) == pod({"sweep": {"schedule": "0 3 * * *"}}) != pod({"cleanup": {"delay": "1m"}})
 
@@ -91,7 +105,8 @@ def test_registries_that_share_values_do_not_collide():
             if kind == "PrometheusRule":
                 rules = manifest["spec"]["groups"][0]["rules"]
                 assert all(
-                    f'namespace="{name}"' in rule["expr"] and "demo" not in str(rule) for rule in rules
+                    f'namespace="{name}"' in rule["expr"] and "demo" not in str(rule)
+                    for rule in rules
                 )
     assert len(seen) == len(set(seen))
     assert [name for *_, name in seen].count("bpm-cleanup-dashboard") == 1
@@ -115,7 +130,10 @@ def test_the_sidecar_has_nothing_that_could_block_its_host():
 @pytest.fixture
 def install(deployment, registry, launcher, tmp_path):
     """Renders the chart for a registry with every connection secured, and grants its KafkaUser's ACLs."""
-    servers, group = deployment.servers, redis.SentinelGroup(launcher, 1, tls=deployment.servers.authority)
+    servers, group = (
+        deployment.servers,
+        redis.SentinelGroup(launcher, 1, tls=deployment.servers.authority),
+    )
     deployment.use_sentinels(group)
     user, gateway = servers.authority.issue(deployment.name), urlsplit(servers.ceph.tls_endpoint)
     ca = {"ca.crt": servers.authority.ca.read_text()}
@@ -136,7 +154,9 @@ def install(deployment, registry, launcher, tmp_path):
         "BUCKET_HOST": gateway.hostname,
         "BUCKET_PORT": str(gateway.port),
     }
-    kafka = {name[6:]: value for name, value in deployment.settings.items() if name.startswith("kafka.")}
+    kafka = {
+        name[6:]: value for name, value in deployment.settings.items() if name.startswith("kafka.")
+    }
     values = LEAST | {
         "redis": {"sentinelSecret": "sentinel", "caSecret": "private-ca"},
         "ceph": {"scheme": "https", "caSecret": "private-ca"},
@@ -152,7 +172,11 @@ def install(deployment, registry, launcher, tmp_path):
         for acl in manifests["KafkaUser", "bpm-cleanup"]["spec"]["authorization"]["acls"]:
             resource = acl["resource"]
             await allow(
-                registry.history, deployment.name, resource["type"], resource["name"], acl["operation"]
+                registry.history,
+                deployment.name,
+                resource["type"],
+                resource["name"],
+                acl["operation"],
             )
         config_maps = {
             "lowcode-file-storage": claim,
@@ -184,7 +208,9 @@ async def test_the_rendered_pod_cleans(deployment, registry, rng, install):
     assert report(pod.execute("dlq", "dismiss", "--yes", "--json"))["dismissed"] == 1
 
 
-async def test_the_rendered_sidecar_cleans_and_its_cron_job_sweeps(deployment, registry, rng, install):
+async def test_the_rendered_sidecar_cleans_and_its_cron_job_sweeps(
+    deployment, registry, rng, install
+):
     manifests, make_pod = await install("sidecar")
     ending = forest(rng, 10)
     await registry.start(ending + forest(rng, 10))
@@ -196,5 +222,7 @@ async def test_the_rendered_sidecar_cleans_and_its_cron_job_sweeps(deployment, r
 
     make_pod(patch_in(manifests), "sidecar").start(deployment)
     await assert_clean(deployment)
-    report(make_pod(manifests["CronJob", "bpm-cleanup-sweep"]["spec"]["jobTemplate"], "job").execute())
+    report(
+        make_pod(manifests["CronJob", "bpm-cleanup-sweep"]["spec"]["jobTemplate"], "job").execute()
+    )
     await assert_clean(deployment, start_data=True)

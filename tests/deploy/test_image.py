@@ -12,17 +12,25 @@ from tests.helpers import ROOT, assert_clean, start_plain
 from worker.settings import load
 
 
-async def test_the_images_install_steps_give_a_worker_with_every_codec(deployment, registry, rng, tmp_path):
-    dockerfile = (ROOT / "deploy/Dockerfile").read_text().replace("/opt/venv", str(tmp_path / "venv"))
+async def test_the_images_install_steps_give_a_worker_with_every_codec(
+    deployment, registry, rng, tmp_path
+):
+    dockerfile = (
+        (ROOT / "deploy/Dockerfile").read_text().replace("/opt/venv", str(tmp_path / "venv"))
+    )
     _, build, final = dockerfile.split("\nFROM ")
     (source := tmp_path / "src").mkdir()
     environment = os.environ | {"PATH": f"{ROOT / '.venv/bin'}:{os.environ['PATH']}"}
     for step, _, rest in (line.partition(" ") for line in build.splitlines()):
         if step == "RUN":
-            await asyncio.to_thread(subprocess.check_output, rest, shell=True, cwd=source, env=environment)
+            await asyncio.to_thread(
+                subprocess.check_output, rest, shell=True, cwd=source, env=environment
+            )
         elif step == "COPY":
             for name in rest.split()[:-1]:
-                (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+                (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(
+                    ROOT / name, source / name
+                )
     shutil.rmtree(source)
 
     codecs = ("gzip", "snappy", "lz4", "zstd")
@@ -39,7 +47,9 @@ async def test_the_images_install_steps_give_a_worker_with_every_codec(deploymen
 def test_the_compose_file():
     config = subprocess.check_output(["docker-compose", "config", "--format", "json"], cwd=ROOT)
     services = json.loads(config)["services"].values()
-    assert {port["host_ip"] for service in services for port in service.get("ports", ())} == {"127.0.0.1"}
+    assert {port["host_ip"] for service in services for port in service.get("ports", ())} == {
+        "127.0.0.1"
+    }
     files = [volume["source"] for service in services for volume in service.get("volumes", ())]
     files += [ROOT / service["build"]["dockerfile"] for service in services if "build" in service]
     assert all(Path(file).is_file() for file in files)

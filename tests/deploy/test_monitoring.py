@@ -14,7 +14,8 @@ from worker.telemetry.metrics import Metrics
 
 FILES = ROOT / "deploy/chart/files"
 RULES = {
-    rule["alert"]: rule for rule in yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"][0]["rules"]
+    rule["alert"]: rule
+    for rule in yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"][0]["rules"]
 }
 
 # Five hours, a sample a minute, in promtool's notation.
@@ -41,7 +42,11 @@ HEALTHY = {
     'empty_ends_total{store="redis"}': "0+60x300",
     'empty_ends_total{store="ceph"}': "0+420x300",
 }
-IDLE = {name: "0x300" for name in HEALTHY if name.startswith(("records", "erasure", "in_", "lag", "empty"))}
+IDLE = {
+    name: "0x300"
+    for name in HEALTHY
+    if name.startswith(("records", "erasure", "in_", "lag", "empty"))
+}
 SLOW = {'erasure_seconds_bucket{le="30"}': "0x300", "oldest_in_flight_seconds": "1800x300"}
 CRON_JOB = 'kube_cronjob_status_last_{}_time{{cronjob="bpm-cleanup-sweep"}}'.format
 SCENARIOS = {
@@ -68,16 +73,28 @@ SCENARIOS = {
         {"dead_letter_expiry_timestamp_seconds": "90000x300"},
         {"DeadLettersExpiring": {}},
     ),
-    "a restart since the last sweep": ({"sweep_last_success_timestamp_seconds": "0+60x250 0x50"}, {}),
-    "no sweep succeeds": ({"sweep_last_success_timestamp_seconds": "600x300"}, {"SweepOverdue": {}}),
-    "a cron job succeeds": ({CRON_JOB("schedule"): "0+60x300", CRON_JOB("successful"): "0+60x300"}, {}),
+    "a restart since the last sweep": (
+        {"sweep_last_success_timestamp_seconds": "0+60x250 0x50"},
+        {},
+    ),
+    "no sweep succeeds": (
+        {"sweep_last_success_timestamp_seconds": "600x300"},
+        {"SweepOverdue": {}},
+    ),
+    "a cron job succeeds": (
+        {CRON_JOB("schedule"): "0+60x300", CRON_JOB("successful"): "0+60x300"},
+        {},
+    ),
     "a cron job never succeeds": ({CRON_JOB("schedule"): "0+60x300"}, {"SweepOverdue": {}}),
     "a refusal": (
         {'sweeps_total{outcome="refused"}': "0x280 1x20"},
         {"SweepRefused": {"outcome": "refused"}},
     ),
     "expiry": ({"expired_offsets_total": "5x280 9x20"}, {"EventsExpired": {}}),
-    "expiry before the first scrape": ({"expired_offsets_total": "_x280 9x20"}, {"EventsExpired": {}}),
+    "expiry before the first scrape": (
+        {"expired_offsets_total": "_x280 9x20"},
+        {"EventsExpired": {}},
+    ),
     "legal evidence": ({"permanent_objects_total": "1x300"}, {"PermanentBucket": {}}),
     "the wrong Redis": (
         {'empty_ends_total{store="redis"}': "0+600x300"},
@@ -101,7 +118,10 @@ def test_exactly_these_alerts_fire(scenario, tmp_path):
 
     def expected(rule):
         labels = firing.get(rule["alert"].removeprefix("BpmCleanup"))
-        alert = {"exp_labels": rule["labels"] | (labels or {}), "exp_annotations": rule["annotations"]}
+        alert = {
+            "exp_labels": rule["labels"] | (labels or {}),
+            "exp_annotations": rule["annotations"],
+        }
         return [] if labels is None else [alert]
 
     test = {
@@ -121,13 +141,16 @@ def test_exactly_these_alerts_fire(scenario, tmp_path):
 
 
 def test_each_alert_is_seen_firing_uses_real_metrics_and_has_a_runbook_section():
-    assert {f"BpmCleanup{name}" for _, firing in SCENARIOS.values() for name in firing} == set(RULES)
+    assert {f"BpmCleanup{name}" for _, firing in SCENARIOS.values() for name in firing} == set(
+        RULES
+    )
     families = {family.name for family in Metrics().registry.collect()}
     headings = re.findall("^#+ (.*)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
     links = {f"docs/runbook.md#{heading.lower().replace(' ', '-')}" for heading in headings}
     for rule in RULES.values():
         assert {
-            re.sub("_(total|bucket)$", "", name) for name in re.findall(r"bpm_cleanup_\w+", rule["expr"])
+            re.sub("_(total|bucket)$", "", name)
+            for name in re.findall(r"bpm_cleanup_\w+", rule["expr"])
         } <= families
         assert rule["annotations"]["runbook_url"] in links
 
@@ -142,22 +165,36 @@ async def test_every_dashboard_query_returns_data(deployment, registry, launcher
     config |= {"global": {"scrape_interval": "1s"}, "rule_files": [str(FILES / "alerts.yaml")]}
     config["scrape_configs"][0]["static_configs"][0]["targets"] = [f"{HOST}:{worker.port}"]
     (folder / "prometheus.yml").write_text(json.dumps(config))
-    argv = ["prometheus", f"--web.listen-address={HOST}:{port}", f"--config.file={folder}/prometheus.yml"]
+    argv = [
+        "prometheus",
+        f"--web.listen-address={HOST}:{port}",
+        f"--config.file={folder}/prometheus.yml",
+    ]
     argv.append(f"--storage.tsdb.path={folder}/data")
-    Daemon(launcher, Command("prom/prometheus:v3.14.0", argv, folder / "log"), lambda: listening(port))
+    Daemon(
+        launcher, Command("prom/prometheus:v3.14.0", argv, folder / "log"), lambda: listening(port)
+    )
     await reaches(worker, "sweeps_total", outcome="ok")
 
     dashboard = json.loads((FILES / "dashboard.json").read_text())
-    unanswered = {target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", ())}
+    unanswered = {
+        target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", ())
+    }
     unanswered.add(
-        re.fullmatch(r"label_values\((\w+), namespace\)", dashboard["templating"]["list"][1]["query"])[1]
+        re.fullmatch(
+            r"label_values\((\w+), namespace\)", dashboard["templating"]["list"][1]["query"]
+        )[1]
     )
 
     async def all_answered():
         await traffic.step(3, keep_running=20)
         for expression in list(unanswered):
-            query = {"query": expression.replace("$registry", "demo").replace("$__rate_interval", "1m")}
-            async with aiohttp.request("GET", f"http://{HOST}:{port}/api/v1/query", params=query) as reply:
+            query = {
+                "query": expression.replace("$registry", "demo").replace("$__rate_interval", "1m")
+            }
+            async with aiohttp.request(
+                "GET", f"http://{HOST}:{port}/api/v1/query", params=query
+            ) as reply:
                 assert reply.status != 400, await reply.text()
                 results = (await reply.json())["data"]["result"] if reply.ok else []
             if any(result["value"][1] != "NaN" for result in results):

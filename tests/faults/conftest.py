@@ -9,7 +9,12 @@ def daemons(deployment, launcher):
     servers, redis = deployment.servers, data_node(launcher, "appendonly yes")
     deployment.use_redis(redis)
     deployment.use_engine()
-    stores = {"kafka": servers.kafka, "redis": redis, "ceph": servers.ceph, "engine": servers.postgres}
+    stores = {
+        "kafka": servers.kafka,
+        "redis": redis,
+        "ceph": servers.ceph,
+        "engine": servers.postgres,
+    }
     yield {name: server.daemon for name, server in stores.items()}
     for server in stores.values():
         server.daemon.recover()

@@ -16,17 +16,23 @@ def xml(text, status=200):
 
 
 def listing(truncated, marker=""):
-    return xml(f"<R><IsTruncated>{truncated}</IsTruncated><NextKeyMarker>{marker}</NextKeyMarker></R>")
+    return xml(
+        f"<R><IsTruncated>{truncated}</IsTruncated><NextKeyMarker>{marker}</NextKeyMarker></R>"
+    )
 
 
 def is_listing_of(instance, request):
     return instance.id in request.query.get("prefix", "")
 
 
-async def test_https_and_objects_encrypted_with_a_customers_key(deployment, registry, rng, launcher):
+async def test_https_and_objects_encrypted_with_a_customers_key(
+    deployment, registry, rng, launcher
+):
     ceph, ca = deployment.servers.ceph, str(deployment.servers.authority.ca)
     (instance,) = await start_plain(registry, rng)
-    registry.items.append(encrypted := Item("file", f"process/{instance.id}/encrypted", instance.id))
+    registry.items.append(
+        encrypted := Item("file", f"process/{instance.id}/encrypted", instance.id)
+    )
     s3_client(ceph.tls_endpoint, verify=ca).put_object(
         Bucket=registry.bucket.name,
         Key=encrypted.name,
@@ -38,8 +44,14 @@ async def test_https_and_objects_encrypted_with_a_customers_key(deployment, regi
     deployment.settings |= {"ceph.http-endpoint": ceph.tls_endpoint, "ceph.tls.ca-file": ca}
     for settings, cause in [
         ({"ceph.tls.ca-file": None}, "certificate verify failed"),
-        ({"ceph.tls.ca-file": str(Authority(launcher.subfolder("other")).ca)}, "certificate verify failed"),
-        ({"ceph.http-endpoint": ceph.tls_endpoint.replace("127.0.0.1", "localhost")}, "Hostname mismatch"),
+        (
+            {"ceph.tls.ca-file": str(Authority(launcher.subfolder("other")).ca)},
+            "certificate verify failed",
+        ),
+        (
+            {"ceph.http-endpoint": ceph.tls_endpoint.replace("127.0.0.1", "localhost")},
+            "Hostname mismatch",
+        ),
         ({"ceph.secret-key": "wrong"}, "check ceph.secret-key"),
         ({"ceph.access-key": "wrong"}, "check ceph.access-key"),
     ]:
@@ -53,7 +65,9 @@ async def test_a_200_that_deleted_nothing_is_not_success(deployment, registry, r
     (instance,) = await start_plain(registry, rng, files=1)
     name = instance.items[-1].name
     reply = (
-        f"<DeleteResult><Error><Key>{name}</Key><Code>{code}</Code></Error></DeleteResult>" if code else ""
+        f"<DeleteResult><Error><Key>{name}</Key><Code>{code}</Code></Error></DeleteResult>"
+        if code
+        else ""
     )
     s3_proxy.intercept = lambda _, body: xml(reply) if name.encode() in body else None
     await registry.end([instance])

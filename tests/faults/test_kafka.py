@@ -18,7 +18,16 @@ from testbed.deployment import deployed, eventually
 from testbed.servers.certificates import Authority
 from testbed.servers.jars import KAFKA_3
 from testbed.servers.kafka import SASL_PASSWORD, SASL_USER, Kafka
-from tests.helpers import allow, assert_clean, forest, held_back, mutual_tls, reaches, report, start_plain
+from tests.helpers import (
+    allow,
+    assert_clean,
+    forest,
+    held_back,
+    mutual_tls,
+    reaches,
+    report,
+    start_plain,
+)
 
 
 def sasl(deployment, mechanism):
@@ -46,8 +55,14 @@ async def test_a_failure_to_connect_names_its_cause(deployment, launcher):
         (tls | {"kafka.tls.ca-file": str(other.ca)}, "certificate verify failed"),
         (tls | {"kafka.bootstrap-servers": by_name}, "Hostname mismatch"),
         (tls | {"kafka.tls.cert-file": None, "kafka.tls.key-file": None}, "client certificate"),
-        (sasl(deployment, "PLAIN") | {"kafka.sasl.password": "wrong"}, "Invalid username or password"),
-        (sasl(deployment, "SCRAM-SHA-512") | {"kafka.sasl.password": "wrong"}, "invalid credentials"),
+        (
+            sasl(deployment, "PLAIN") | {"kafka.sasl.password": "wrong"},
+            "Invalid username or password",
+        ),
+        (
+            sasl(deployment, "SCRAM-SHA-512") | {"kafka.sasl.password": "wrong"},
+            "invalid credentials",
+        ),
     ]:
         result = await deployment.cli("dlq", "list", settings=settings)
         assert result.returncode == 1
@@ -68,7 +83,9 @@ async def test_rotated_files_are_read_on_reconnect(deployment, registry, rng, la
     await assert_clean(deployment)
 
 
-async def test_an_unavailable_dead_letter_topic_holds_only_the_bad_record(deployment, registry, rng):
+async def test_an_unavailable_dead_letter_topic_holds_only_the_bad_record(
+    deployment, registry, rng
+):
     history, user = registry.history, deployment.name
     await allow(history, user, "topic", history.topic, "Read")
     await allow(history, user, "group", deployment.group, "Read")
@@ -81,14 +98,18 @@ async def test_an_unavailable_dead_letter_topic_holds_only_the_bad_record(deploy
     assert await worker.stop() == 0
     assert (await history.committed(deployment.group))[history.partitions[0]] == 0
 
-    await allow(history, user, "topic", deployment.dead_letter_topic, "Create", "Read", "Write", "Delete")
+    await allow(
+        history, user, "topic", deployment.dead_letter_topic, "Create", "Read", "Write", "Delete"
+    )
     await deployment.run()
     await assert_clean(deployment, dead_letters=1)
     assert report(await deployment.cli("dlq", "dismiss", "--yes", "--json"))["dismissed"] == 1
 
 
 async def test_a_dead_fetcher_is_replaced(deployment, registry, rng):
-    worker = deployment.launch(command=(sys.executable, str(Path(__file__).with_name("dying_fetcher.py"))))
+    worker = deployment.launch(
+        command=(sys.executable, str(Path(__file__).with_name("dying_fetcher.py")))
+    )
     await eventually(worker.ready)
     worker.process.send_signal(signal.SIGUSR1)
     await asyncio.sleep(1)
@@ -150,7 +171,9 @@ async def test_an_undecodable_batch_costs_other_partitions_nothing(deployment, r
 
 
 async def test_kafka_3(servers, launcher, rng):
-    async with deployed(replace(servers, kafka=Kafka(launcher, servers.authority, KAFKA_3)), 3) as deployment:
+    async with deployed(
+        replace(servers, kafka=Kafka(launcher, servers.authority, KAFKA_3)), 3
+    ) as deployment:
         registry, ending, running = deployment.registry, forest(rng, 20), forest(rng, 20)
         deployment.use_engine()
         deployment.settings |= mutual_tls(deployment, SASL_USER)

@@ -16,7 +16,9 @@ async def test_kill_9_at_random_moments(deployment, registry, rng):
         await traffic.step(150, keep_running=100)
         worker = deployment.launch()
         await reaches(
-            worker, ("keys_deleted_total", "objects_deleted_total")[round_number % 2], 0.5 * round_number
+            worker,
+            ("keys_deleted_total", "objects_deleted_total")[round_number % 2],
+            0.5 * round_number,
         )
         await asyncio.sleep(rng.uniform(0, 0.3))
         await worker.stop(signal.SIGKILL)
@@ -105,7 +107,9 @@ async def test_a_rebalance_while_a_store_hangs(deployment, registry, rng, daemon
     await registry.end(instances)
     await reaches(first, "in_flight_records", 30)
     second = deployment.launch()
-    await eventually(lambda: second.logs("partitions assigned") and first.logs("partitions assigned")[1:])
+    await eventually(
+        lambda: second.logs("partitions assigned") and first.logs("partitions assigned")[1:]
+    )
     assert before < await members()  # an evicted member would have come back under a new id
     assert await registry.history.committed(deployment.group) == committed
     assert first.logs("receipt") == []

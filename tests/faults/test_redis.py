@@ -10,7 +10,7 @@ from testbed.servers.certificates import Authority
 from testbed.servers.redis import ADMIN_PASSWORD, SentinelGroup, data_node
 from tests.helpers import assert_clean, forest, held_back, reaches, report, start_plain
 from worker.settings.model import Tls
-from worker.stores.redis_node import Node
+from worker.stores.redis.node import Node
 
 FILL = "for n = 1, 100000 do redis.call('SET', 'sessions:' .. n, '') end"
 
@@ -81,7 +81,9 @@ async def test_an_unreplicated_delete_holds_the_commit_and_a_lost_replica_does_n
     await assert_clean(deployment)
 
 
-async def test_a_master_that_refuses_writes_without_its_replica(deployment, registry, rng, launcher):
+async def test_a_master_that_refuses_writes_without_its_replica(
+    deployment, registry, rng, launcher
+):
     group = SentinelGroup(launcher, 1, "min-replicas-to-write 1")
     deployment.use_sentinels(group)
     instances = await start_plain(registry, rng, 3)

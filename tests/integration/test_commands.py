@@ -15,7 +15,9 @@ from tests.helpers import allow, assert_discreet, forest, mutual_tls, reaches, r
 
 def findings(result, exit_code, status):
     return " | ".join(
-        check["detail"] for check in report(result, exit_code)["checks"] if check["status"] == status
+        check["detail"]
+        for check in report(result, exit_code)["checks"]
+        if check["status"] == status
     )
 
 
@@ -69,11 +71,20 @@ async def test_doctor_names_missing_permissions(deployment, registry):
         ("topic", deployment.dead_letter_topic),
     ):
         await allow(history, user, *resource, "Read")
-    registry.redis.execute_command("ACL", "SETUSER", "reader", "on", ">reader", "~*", "+@read", "+info")
+    registry.redis.execute_command(
+        "ACL", "SETUSER", "reader", "on", ">reader", "~*", "+@read", "+info"
+    )
     registry.bucket.put("lowcode_evidence")
-    settings = mutual_tls(deployment, user) | {"redis.username": "reader", "redis.password": "reader"}
+    settings = mutual_tls(deployment, user) | {
+        "redis.username": "reader",
+        "redis.password": "reader",
+    }
     failures = findings(await deployment.cli("doctor", "--json", settings=settings), 1, "fail")
-    for cause in (f"may not write to {deployment.dead_letter_topic}", "'unlink'", "permanent bucket"):
+    for cause in (
+        f"may not write to {deployment.dead_letter_topic}",
+        "'unlink'",
+        "permanent bucket",
+    ):
         assert cause in failures
 
 
@@ -85,7 +96,12 @@ async def test_inspect_shows_names_and_sizes_but_no_values(deployment, registry,
     await registry.store([Item("signature", shared, None)])
     result = await deployment.cli("inspect", running.id.upper(), ended.id, "gone", "--json")
     first, second, third = report(result)["instances"]
-    assert (first["running"], second["running"], third["running"], third["items"]) == (True, False, False, [])
+    assert (first["running"], second["running"], third["running"], third["items"]) == (
+        True,
+        False,
+        False,
+        [],
+    )
     assert {item.name for item in running.items} < {item["name"] for item in first["items"]}
     assert all(item["bytes"] > 0 and item["kept_because"] for item in first["items"])
     assert [item["name"] for item in second["items"] if item["kept_because"]] == [shared]
@@ -99,19 +115,23 @@ async def test_purge_goes_through_the_engine_check(deployment, registry, rng):
     deployment.use_engine()
     running, *ended = await start_plain(registry, rng, 4)
     await registry.end(ended, announce=False)
-    csv = "\ufeffname;proc_inst_id_\r\n" + "".join(f'a;"{i.id.upper()}"\r\n\r\n' for i in (running, *ended))
+    csv = "\ufeffname;proc_inst_id_\r\n" + "".join(
+        f'a;"{i.id.upper()}"\r\n\r\n' for i in (running, *ended)
+    )
     before = await registry.stored()
     for arguments, stdin, code in [
         (("--yes",), csv + "a;*", 2),
         ((), csv, 1),
         (("--dry-run", "--yes"), csv, 1),
     ]:
-        assert (await deployment.cli("purge", "--from", "-", *arguments, stdin=stdin)).returncode == code
+        assert (
+            await deployment.cli("purge", "--from", "-", *arguments, stdin=stdin)
+        ).returncode == code
         assert await registry.stored() == before
     result = await deployment.cli("purge", "--from", "-", "--yes", "--force", "--json", stdin=csv)
-    assert [receipt["outcome"] for receipt in report(result, 1)["instances"]] == ["still_running"] + [
-        "cleaned"
-    ] * 3
+    assert [receipt["outcome"] for receipt in report(result, 1)["instances"]] == [
+        "still_running"
+    ] + ["cleaned"] * 3
     assert (await registry.audit()).clean
 
 
@@ -119,7 +139,10 @@ async def test_purge_without_an_engine_needs_force_and_asks_first(deployment, re
     (instance,) = await start_plain(registry, rng)
     refused = await deployment.cli("purge", instance.id, "--yes")
     assert (refused.returncode, "--force" in refused.stderr) == (1, True)
-    for answer, ending in ((b"\n", (1, "nothing was changed")), (signal.SIGINT, (130, "command again."))):
+    for answer, ending in (
+        (b"\n", (1, "nothing was changed")),
+        (signal.SIGINT, (130, "command again.")),
+    ):
         code, output = await on_a_terminal(deployment, ["purge", instance.id, "--force"], answer)
         assert output.startswith("Would delete 5 keys and 2 objects of 1 instances.")
         assert (code, output.strip()[-len(ending[1]) :]) == ending
@@ -147,7 +170,9 @@ async def letters(deployment, registry, rng, locking_bucket):
     return root, child
 
 
-async def test_dead_letters_are_listed_replayed_and_dismissed(deployment, registry, locking_bucket, letters):
+async def test_dead_letters_are_listed_replayed_and_dismissed(
+    deployment, registry, locking_bucket, letters
+):
     async def dlq(*arguments, exit_code=0):
         return report(await deployment.cli("dlq", *arguments, "--json"), exit_code)
 
@@ -163,7 +188,9 @@ async def test_dead_letters_are_listed_replayed_and_dismissed(deployment, regist
     ]
     assert (await dlq("replay", "--dry-run"))["selected"] == 3
     assert (await dlq("replay", "--yes", exit_code=1))["failed_again"] == 3
-    assert [(x.key, x.value, x.timestamp, x.headers) for x in await deployment.dead_letters()] == stored
+    assert [
+        (x.key, x.value, x.timestamp, x.headers) for x in await deployment.dead_letters()
+    ] == stored
 
     for instance, needed_by in ((root, root.id), (child, "parent")):
         locking_bucket.hold(instance.items[-1].name, "OFF")

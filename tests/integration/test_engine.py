@@ -19,10 +19,14 @@ async def test_an_end_of_something_that_runs_deletes_nothing(deployment, registr
     restored, root = await start_plain(registry, rng, 2)
     await registry.start([detached := Instance("detached", root.id, root.id)])
     await registry.camunda.end([root])
-    await registry.history.publish((i.id, i.record("EXTERNALLY_TERMINATED")) for i in (restored, root))
+    await registry.history.publish(
+        (i.id, i.record("EXTERNALLY_TERMINATED")) for i in (restored, root)
+    )
     worker = await deployment.run()
     await assert_clean(deployment)
-    assert [(r["outcome"], r["redis_keys"]) for r in worker.logs("receipt")] == [("still_running", 0)] * 2
+    assert [(r["outcome"], r["redis_keys"]) for r in worker.logs("receipt")] == [
+        ("still_running", 0)
+    ] * 2
     assert detached.id not in registry.ended
 
 
@@ -37,7 +41,9 @@ async def test_start_data_goes_with_its_root_across_a_restart(deployment, regist
     for ending in ([i for i in instances if i.parent], [i for i in instances if not i.parent]):
         await registry.end(ending)
         await assert_clean(deployment, start_data=True)
-    assert not any("start data could not be traced" in receipt["left"] for receipt in second.logs("receipt"))
+    assert not any(
+        "start data could not be traced" in receipt["left"] for receipt in second.logs("receipt")
+    )
 
 
 async def test_only_a_roots_well_shaped_start_keys_are_recorded(deployment, registry, rng):
@@ -63,7 +69,9 @@ async def test_a_short_processs_receipt_says_that_its_start_data_is_left(deploym
 
 async def test_requests_get_the_same_checks_receipts_and_dead_letters(deployment, registry, rng):
     ended, running = await start_plain(registry, rng, 2)
-    await registry.store([Item("signature", f"{FORMS}:lowcode_{ended.id}_system_signature_ceph_key_0", None)])
+    await registry.store(
+        [Item("signature", f"{FORMS}:lowcode_{ended.id}_system_signature_ceph_key_0", None)]
+    )
     await registry.end([ended], announce=False)
     worker = await deployment.run()
     for instance in (ended.id, running.id, "*"):
@@ -72,7 +80,9 @@ async def test_requests_get_the_same_checks_receipts_and_dead_letters(deployment
         )
     await eventually(lambda: len(worker.logs("receipt") + worker.logs("record rejected")) == 3)
     await assert_clean(deployment, dead_letters=1)
-    outcomes = {receipt["process_instance_id"]: receipt["outcome"] for receipt in worker.logs("receipt")}
+    outcomes = {
+        receipt["process_instance_id"]: receipt["outcome"] for receipt in worker.logs("receipt")
+    }
     assert outcomes == {ended.id: "cleaned", running.id: "still_running"}
 
 
@@ -84,7 +94,9 @@ async def test_requests_are_not_read_without_an_engine(deployment, registry, rng
     await registry.end([ended])
     await deployment.run(settings={"engine.dsn": None})
     await assert_clean(deployment)
-    assert {tp.topic for tp in await registry.history.committed(deployment.group)} == {registry.history.topic}
+    assert {tp.topic for tp in await registry.history.committed(deployment.group)} == {
+        registry.history.topic
+    }
 
 
 async def test_a_standby_is_refused(deployment, registry, rng, launcher):

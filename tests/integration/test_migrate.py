@@ -14,10 +14,12 @@ from testbed.trees import FORMS, MESSAGES, Instance, index_set, new_id
 from tests.helpers import assert_clean, forest, report
 from worker.migration.writer import Form, write_absent
 from worker.settings.model import Tls
-from worker.stores.redis_node import Node
-from worker.stores.s3_xml import Entry
+from worker.stores.redis.node import Node
+from worker.stores.s3.pages import Entry
 
-DATA = '{"sum": 0.10000000000000000001, "big":1e400,"id":12345678901234567890123, "name":"Ї\\u0456"}'
+DATA = (
+    '{"sum": 0.10000000000000000001, "big":1e400,"id":12345678901234567890123, "name":"Ї\\u0456"}'
+)
 FORM = f'{{"data":{DATA},"x-access-token":"token","signature":"signed"}}'.encode()
 
 
@@ -41,7 +43,10 @@ async def migrate(deployment, *flags, exit_code=0):
 
 async def put_forms(old, instances):
     names = [
-        item.name.partition(":")[2] for instance in instances for item in instance.items if not item.is_object
+        item.name.partition(":")[2]
+        for instance in instances
+        for item in instance.items
+        if not item.is_object
     ]
     await old.upload(names, b'{"data":{}}')
     return set(names)
@@ -105,7 +110,8 @@ async def test_a_key_written_between_the_check_and_the_write_wins(redis):
 
 async def test_it_stops_at_the_memory_limit_and_survives_an_interrupt(deployment, redis, old):
     await old.upload(
-        (f"process/{n}/task/a" for n in range(2200)), json.dumps({"data": {"a": "x" * 3000}}).encode()
+        (f"process/{n}/task/a" for n in range(2200)),
+        json.dumps({"data": {"a": "x" * 3000}}).encode(),
     )
     limit = redis.admin.info()["used_memory"] + 4_000_000
     redis.admin.config_set("maxmemory", limit)
@@ -126,9 +132,15 @@ async def test_it_stops_at_the_memory_limit_and_survives_an_interrupt(deployment
     process = await asyncio.create_subprocess_exec(*COMMAND, *arguments, stdout=-1, stderr=-1)
     await eventually(lambda: redis.admin.scard(FORMS) > copied)
     process.send_signal(signal.SIGINT)
-    assert (await process.communicate())[1] == b"Interrupted. It is safe to run the command again.\n"
+    assert (await process.communicate())[
+        1
+    ] == b"Interrupted. It is safe to run the command again.\n"
     await migrate(deployment, "--delete-after")
-    assert (old.versions(), redis.admin.scard(FORMS), redis.admin.dbsize()) == ([], 2200, 2 * 2200 + 1)
+    assert (old.versions(), redis.admin.scard(FORMS), redis.admin.dbsize()) == (
+        [],
+        2200,
+        2 * 2200 + 1,
+    )
 
 
 async def test_with_an_engine_only_live_data_moves_and_is_later_cleaned(
@@ -177,7 +189,12 @@ async def test_spring_data_redis_reads_what_migrate_writes_and_the_worker_cleans
         )
 
     await java(
-        "javac", "-cp", class_path, "-d", tmp_path, Path(__file__).parent / "java" / "SpringForms.java"
+        "javac",
+        "-cp",
+        class_path,
+        "-d",
+        tmp_path,
+        Path(__file__).parent / "java" / "SpringForms.java",
     )
     old.put("process/7/task/a", FORM)
     await migrate(deployment)
@@ -185,7 +202,8 @@ async def test_spring_data_redis_reads_what_migrate_writes_and_the_worker_cleans
 
     await spring("write", "8")
     classes = {
-        redis.admin.hget(f"{FORMS}:process/{name}", "_class") for name in ("7/task/a", "8/task/indexed")
+        redis.admin.hget(f"{FORMS}:process/{name}", "_class")
+        for name in ("7/task/a", "8/task/indexed")
     }
     assert len(classes) == 1
     await registry.end([Instance("7", "7"), Instance("8", "8")])

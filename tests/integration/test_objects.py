@@ -32,7 +32,9 @@ async def test_odd_names_go_and_their_neighbours_stay(deployment, registry):
     await registry.end([Instance("7", "7")])
     await deployment.run()
     await deployment.caught_up()
-    assert registry.bucket.versions() == sorted(bystanders + [f"process/8/{name}" for name in ODD_NAMES])
+    assert registry.bucket.versions() == sorted(
+        bystanders + [f"process/8/{name}" for name in ODD_NAMES]
+    )
     assert await deployment.dead_letters() == []
 
 
@@ -47,13 +49,20 @@ async def test_a_control_character_at_the_end_of_a_page(deployment, registry):
     assert len(registry.bucket.versions()) == 1
 
 
-async def test_any_number_of_objects_in_bounded_requests_with_a_checksum(deployment, registry, rng, s3_proxy):
+async def test_any_number_of_objects_in_bounded_requests_with_a_checksum(
+    deployment, registry, rng, s3_proxy
+):
     instances = [plain(rng, files=count) for count in (0, 1, 1000, 2500)]
     await registry.start(instances)
     await registry.end(instances)
     worker = await deployment.run(settings={"ceph.delete-batch-size": "1000"})
     await assert_clean(deployment)
-    assert sorted(receipt["ceph_objects"] for receipt in worker.logs("receipt")) == [0, 1, 1000, 2500]
+    assert sorted(receipt["ceph_objects"] for receipt in worker.logs("receipt")) == [
+        0,
+        1,
+        1000,
+        2500,
+    ]
     deletes = [(request, body) for request, body in s3_proxy.requests if "delete" in request.query]
     assert {body.count(b"<Key>") for _, body in deletes} <= set(range(1, 1001))
     for request, body in deletes:
@@ -65,14 +74,18 @@ async def test_every_version_and_marker_goes_and_a_replay_adds_none(deployment, 
     bucket, (ended, _) = registry.bucket, await start_plain(registry, rng, 2)
     expected = [name for name in bucket.versions() if ended.id not in name]
     name = ended.items[-1].name
-    bucket.client.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration={"Status": "Enabled"})
+    bucket.client.put_bucket_versioning(
+        Bucket=bucket.name, VersioningConfiguration={"Status": "Enabled"}
+    )
     for _ in range(3):
         await bucket.upload([name])
     await bucket.upload(f"{name}-{n % 600}" for n in range(1200))
     bucket.client.delete_object(Bucket=bucket.name, Key=name)
     await deployment.run()
     for status in ("Enabled", "Suspended"):
-        bucket.client.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration={"Status": status})
+        bucket.client.put_bucket_versioning(
+            Bucket=bucket.name, VersioningConfiguration={"Status": status}
+        )
         await registry.end([ended])
         await assert_clean(deployment)
         assert bucket.versions() == expected
@@ -99,7 +112,12 @@ async def test_a_missing_grant_is_an_outage_and_not_a_dead_letter(deployment, re
     def grant(*actions):
         arn = f"arn:aws:s3:::{registry.bucket.name}"
         guest = {"AWS": [f"arn:aws:iam:::user/{GUEST_KEY}"]}
-        statement = {"Effect": "Allow", "Principal": guest, "Action": actions, "Resource": [arn, f"{arn}/*"]}
+        statement = {
+            "Effect": "Allow",
+            "Principal": guest,
+            "Action": actions,
+            "Resource": [arn, f"{arn}/*"],
+        }
         policy = json.dumps({"Version": "2012-10-17", "Statement": [statement]})
         registry.bucket.client.put_bucket_policy(Bucket=registry.bucket.name, Policy=policy)
 

@@ -37,8 +37,13 @@ async def test_ids_that_resemble_each_other(deployment, registry, rng):
 
 async def test_index_members_and_unindexed_keys(deployment, registry):
     own = [Item("form", f"{FORMS}:any-name-{n}", "7", "7") for n in range(2500)]
-    own += [Item("form", f"{MESSAGES}:process/7/message", "7"), Item("form", f"{FORMS}:lowcode_7_note", "7")]
-    foreign = [Item("session", name, None, "7") for name in ("sessions:1", f"{FORMS}-archive:process/7/a")]
+    own += [
+        Item("form", f"{MESSAGES}:process/7/message", "7"),
+        Item("form", f"{FORMS}:lowcode_7_note", "7"),
+    ]
+    foreign = [
+        Item("session", name, None, "7") for name in ("sessions:1", f"{FORMS}-archive:process/7/a")
+    ]
     foreign += [Item("form", f"{FORMS}:process/7", None), Item("file", "process/7", None)]
     await registry.start([instance := Instance("7", "7", items=own + foreign)])
     registry.redis.sadd(index_set("7"), FORMS, f"{FORMS}:already-gone")
@@ -53,7 +58,9 @@ async def test_index_members_and_unindexed_keys(deployment, registry):
 
 
 async def test_a_childs_signatures_stay_even_in_its_own_set(deployment, registry):
-    signature = Item("signature", f"{FORMS}:lowcode_child_system_signature_ceph_key_0", "root", "child")
+    signature = Item(
+        "signature", f"{FORMS}:lowcode_child_system_signature_ceph_key_0", "root", "child"
+    )
     await registry.start(
         [Instance("root", "root"), child := Instance("child", "root", "root", items=[signature])]
     )
@@ -64,7 +71,9 @@ async def test_a_childs_signatures_stay_even_in_its_own_set(deployment, registry
 
 
 async def test_start_data_in_a_definition_keys_bogus_set_stays(deployment, registry, rng):
-    names = [f"{FORMS}:lowcode_update_{rest}start_form_{new_id(rng)}" for rest in ("", "school_data_")]
+    names = [
+        f"{FORMS}:lowcode_update_{rest}start_form_{new_id(rng)}" for rest in ("", "school_data_")
+    ]
     impostor = Instance(
         "update", "update", items=[Item("start data", name, None, "update") for name in names]
     )
@@ -91,7 +100,9 @@ async def test_task_objects_stay_and_raise_the_alarm(deployment, registry, rng):
 async def test_users_patterns_are_text_and_not_globs(deployment, registry):
     goes = [Item("custom", name, "12") for name in ("r[ab]:12:x", f"{FORMS}:reports/12/a")]
     goes += [Item("file", name, "12") for name in ("reports/12/a/b", "scans/12.pdf")]
-    stays = [Item("custom", name, None) for name in ("ra:12:x", "r[ab]:123:x", f"{FORMS}:reports/12")]
+    stays = [
+        Item("custom", name, None) for name in ("ra:12:x", "r[ab]:123:x", f"{FORMS}:reports/12")
+    ]
     stays += [Item("file", name, None) for name in ("reports/123/a", "scans/12.pdf.bak")]
     await registry.start([instance := Instance("12", "12", items=goes + stays)])
     await registry.end([instance])

@@ -39,7 +39,10 @@ async def test_receipt_and_metrics(deployment, registry, rng):
     assert await worker.metric("keys_deleted_total") == 5
     assert await worker.metric("objects_deleted_total") == 2
     assert await worker.metric("erasure_seconds_count") == 1
-    assert await worker.metric("store_latency_seconds_count", store="ceph", operation="delete_objects") == 1
+    assert (
+        await worker.metric("store_latency_seconds_count", store="ceph", operation="delete_objects")
+        == 1
+    )
     assert worker.logs("no engine.dsn")
     assert_discreet((await worker.get("/metrics"))[1])
 
@@ -112,10 +115,14 @@ async def test_a_dry_run_changes_nothing(deployment, registry, rng):
     assert await registry.stored() == before
     assert await registry.history.committed(deployment.group) == {}
     async with registry.history.admin() as admin:
-        assert {deployment.dead_letter_topic, deployment.request_topic}.isdisjoint(await admin.list_topics())
+        assert {deployment.dead_letter_topic, deployment.request_topic}.isdisjoint(
+            await admin.list_topics()
+        )
 
 
-async def test_bad_ids_are_dead_lettered_without_a_storage_call(deployment, registry, rng, s3_proxy):
+async def test_bad_ids_are_dead_lettered_without_a_storage_call(
+    deployment, registry, rng, s3_proxy
+):
     await start_plain(registry, rng, 3)
     bad_ids = [None, "", " ", "*", "?", "[a-f]*", "\\", "a/..", "a\n", 7, True, ["a"]]
     ends = [(None, Instance(bad, "").record("COMPLETED")) for bad in bad_ids]
@@ -124,7 +131,9 @@ async def test_bad_ids_are_dead_lettered_without_a_storage_call(deployment, regi
     worker = await deployment.run()
     await assert_clean(deployment, dead_letters=len(bad_ids) + 1)
     assert await worker.metric("dead_letters_total", reason="invalid_id") == len(bad_ids) + 1
-    assert {"cmdstat_scan", "cmdstat_sscan", "cmdstat_unlink"}.isdisjoint(registry.redis.info("commandstats"))
+    assert {"cmdstat_scan", "cmdstat_sscan", "cmdstat_unlink"}.isdisjoint(
+        registry.redis.info("commandstats")
+    )
     assert {request.query["prefix"] for request, _ in s3_proxy.requests} == {"process/", "lowcode_"}
 
 
@@ -155,7 +164,9 @@ async def test_a_dead_letter_is_the_original_with_springs_headers(deployment, re
         "exception-fqcn": b"worker.errors.UnknownState",
     }
     async with registry.history.admin() as admin:
-        topic = ConfigResource(ConfigResourceType.TOPIC, deployment.dead_letter_topic, {"retention.ms": None})
+        topic = ConfigResource(
+            ConfigResourceType.TOPIC, deployment.dead_letter_topic, {"retention.ms": None}
+        )
         (described,) = await admin.describe_configs([topic])
     assert described.resources[0][4][0][1] == str(30 * 86400 * 1000)
 
@@ -171,7 +182,11 @@ async def test_a_record_at_the_size_limit_is_dead_lettered_whole(deployment, reg
 async def test_only_the_oversized_letter_is_truncated_for_a_small_topic(deployment, registry):
     async with registry.history.admin() as admin:
         await admin.create_topics(
-            [NewTopic(deployment.dead_letter_topic, 1, 1, topic_configs={"max.message.bytes": "9000"})]
+            [
+                NewTopic(
+                    deployment.dead_letter_topic, 1, 1, topic_configs={"max.message.bytes": "9000"}
+                )
+            ]
         )
     fitting = [os.urandom(5000), os.urandom(5000), b""]
     await registry.history.publish([("same", value) for value in (os.urandom(50_000), *fitting)])

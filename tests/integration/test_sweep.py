@@ -59,7 +59,9 @@ async def test_what_a_running_instance_refers_to_stays(deployment, registry, rng
     parent, gone = new_id(rng), new_id(rng)
     held = [f"process/{gone}/task/{task}" for task in "abc"] + [f"process/{gone}/file"]
     variables = {"a": held[0], "b": f"{FORMS}:{held[1]}", "list": json.dumps({"keys": held[2:]})}
-    items = [Item("form", f"{FORMS}:{name}", parent) for name in held[:3]] + [Item("file", held[3], parent)]
+    items = [Item("form", f"{FORMS}:{name}", parent) for name in held[:3]] + [
+        Item("file", held[3], parent)
+    ]
     items += [
         Item("signature", f"{FORMS}:lowcode_{gone}_system_signature_ceph_key_0", parent, parent),
         Item("signature", f"{FORMS}:lowcode_{gone}_{parent}_system_signature_ceph_key", parent),
@@ -78,7 +80,9 @@ async def test_what_a_running_instance_refers_to_stays(deployment, registry, rng
     assert audit.clean, audit
 
 
-async def test_data_written_before_its_instance_commits_is_spared(deployment, registry, rng, leftovers):
+async def test_data_written_before_its_instance_commits_is_spared(
+    deployment, registry, rng, leftovers
+):
     starting = give_start_data(rng, plain(rng))
     await registry.store(starting.items)
     await registry.start([ending := plain(rng)])
@@ -87,7 +91,9 @@ async def test_data_written_before_its_instance_commits_is_spared(deployment, re
     await reaches(worker, "store_latency_seconds_count", operation="sweep_list")
     await registry.camunda.start([starting])
     await registry.end([ending])  # listed, but no leftover: its event cleans it
-    await registry.store(plain(rng).items)  # written after the listing, by an instance yet to commit
+    await registry.store(
+        plain(rng).items
+    )  # written after the listing, by an instance yet to commit
     await reaches(worker, "sweeps_total", outcome="ok")
     assert (await registry.audit()).clean
     dead = [item for instance in leftovers for item in instance.items]
@@ -97,7 +103,9 @@ async def test_data_written_before_its_instance_commits_is_spared(deployment, re
     assert await worker.metric("sweep_last_success_timestamp_seconds") > 0
 
 
-@pytest.mark.parametrize("engine", ["empty", "nearly empty", "foreign", "upper case", "no variables"])
+@pytest.mark.parametrize(
+    "engine", ["empty", "nearly empty", "foreign", "upper case", "no variables"]
+)
 async def test_a_wrong_engine_deletes_nothing(deployment, registry, rng, running, engine):
     other = Camunda(deployment.servers.postgres.dsn, f"{deployment.name}-other")
     await other.create()
@@ -115,18 +123,24 @@ async def test_a_wrong_engine_deletes_nothing(deployment, registry, rng, running
     assert (await registry.audit()).clean
 
 
-async def test_a_history_topic_without_witnesses_is_no_proof_but_force_waives_it(deployment, registry, rng):
+async def test_a_history_topic_without_witnesses_is_no_proof_but_force_waives_it(
+    deployment, registry, rng
+):
     deployment.use_engine()
     assert report(await deployment.cli(*SWEEP))["outcome"] == "ok"  # there is nothing to delete
     await registry.start(instances := forest(rng, 10), announce=False)
     await registry.end(instances[-1:], announce=False)
-    assert "shows no running instance" in report(await deployment.cli(*SWEEP), 1)["redis"]["refusal"]
+    assert (
+        "shows no running instance" in report(await deployment.cli(*SWEEP), 1)["redis"]["refusal"]
+    )
     assert (await registry.audit()).left
     report(await deployment.cli(*SWEEP, "--force", settings={"kafka.bootstrap-servers": None}))
     assert (await registry.audit()).clean
 
 
-async def test_another_registrys_stores_are_left_alone(deployment, registry, rng, leftovers, launcher):
+async def test_another_registrys_stores_are_left_alone(
+    deployment, registry, rng, leftovers, launcher
+):
     foreign_redis, foreign_bucket = (
         data_node(launcher),
         Bucket(deployment.servers.ceph.endpoint, f"{deployment.name}-b"),
@@ -134,7 +148,9 @@ async def test_another_registrys_stores_are_left_alone(deployment, registry, rng
     foreign_redis.admin.set(f"{FORMS}:process/{new_id(rng)}/task/a", "")
     foreign_bucket.create()
     foreign_bucket.put(f"process/{new_id(rng)}/file")
-    plan = report(await deployment.cli(*SWEEP, settings={"redis.url": f"redis://{foreign_redis.address}"}), 1)
+    plan = report(
+        await deployment.cli(*SWEEP, settings={"redis.url": f"redis://{foreign_redis.address}"}), 1
+    )
     assert plan["redis"]["refusal"].startswith("Redis holds 0 of the 30 start keys")
     assert (foreign_redis.admin.dbsize(), plan["ceph"]["refusal"]) == (1, None)
     plan = report(await deployment.cli(*SWEEP, settings={"ceph.bucket": foreign_bucket.name}), 1)
@@ -177,13 +193,17 @@ async def test_the_sweep_honours_the_delay(deployment, registry, leftovers):
     assert committed[deployment.request_topic, 1] == 1  # although the sweep is far from done
 
 
-async def test_one_replica_fires_and_the_schedule_follows_the_config_file(deployment, registry, leftovers):
+async def test_one_replica_fires_and_the_schedule_follows_the_config_file(
+    deployment, registry, leftovers
+):
     workers = [await deployment.run(settings={"sweep.grace": "0"}) for _ in range(2)]
     await eventually(
         lambda: [worker.logs("partitions assigned")[-1]["count"] for worker in workers] == [3, 3]
     )
     for worker in workers:
-        deployment.write_config({"sweep.grace": "0", "sweep.schedule": "*/2 * * * * ?"}, worker.config)
+        deployment.write_config(
+            {"sweep.grace": "0", "sweep.schedule": "*/2 * * * * ?"}, worker.config
+        )
     await eventually(lambda: any(len(worker.logs("sweep finished")) >= 3 for worker in workers))
     idle, firing = sorted(workers, key=lambda worker: len(worker.logs("sweep started")))
     assert idle.logs("sweep started") == []

@@ -30,7 +30,9 @@ def test_help_has_examples(command):
 
 def test_help_loads_no_client_library():
     script = "import sys, worker.cli; print(*sys.modules)"
-    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
+    loaded = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True
+    ).stdout.split()
     assert "worker.cli" in loaded
     assert {"aiokafka", "botocore", "redis", "pydantic"}.isdisjoint(loaded)
 

@@ -10,7 +10,9 @@ PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
 
 
 def test_the_reference_pages_match_the_code():
-    assert [page.name for page, text in pages().items() if page.read_text() != text] == [], "run `make docs`"
+    assert [page.name for page, text in pages().items() if page.read_text() != text] == [], (
+        "run `make docs`"
+    )
 
 
 def test_links_and_named_tests_exist():

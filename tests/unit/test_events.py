@@ -6,12 +6,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worker.errors import InvalidId, Rejection, UnknownState, UnreadableRecord
-from worker.events import End, Lineage, Start, SweepRequest, read_history, read_request
+from worker.rules.events import End, Lineage, Start, SweepRequest, read_history, read_request
+from worker.rules.rejections import InvalidId, Rejection, UnknownState, UnreadableRecord
 
 
 def record(value=None, **fields):
-    return SimpleNamespace(value=json.dumps(fields).encode() if value is None else value, timestamp=1_000_000)
+    return SimpleNamespace(
+        value=json.dumps(fields).encode() if value is None else value, timestamp=1_000_000
+    )
 
 
 def ended(**fields):
@@ -27,7 +29,9 @@ def test_only_an_explicit_null_shows_that_there_is_no_parent():
 
 def test_the_end_time_falls_back_on_the_records_and_is_never_in_the_future():
     assert ended(endTime="2024-03-05T09:15:02.120Z").at == 1709630102.12
-    assert [ended(endTime=value).at for value in (None, "soon", 5, "2024-03-05T09:15:02")] == [1000] * 4
+    assert [ended(endTime=value).at for value in (None, "soon", 5, "2024-03-05T09:15:02")] == [
+        1000
+    ] * 4
     assert ended(endTime="2999-01-01T00:00:00Z").at <= time.time()
 
 
@@ -35,7 +39,10 @@ def test_records_that_end_nothing():
     assert ended(state=None) is None
     assert ended(state="SUSPENDED", processInstanceId="*") is None
     assert ended(state="ACTIVE", superProcessInstanceId=None) == Start("007", is_root=True)
-    assert read_history(record(state="INTERNALLY_TERMINATED", processInstanceId="a"), ["COMPLETED"]) is None
+    assert (
+        read_history(record(state="INTERNALLY_TERMINATED", processInstanceId="a"), ["COMPLETED"])
+        is None
+    )
 
 
 @pytest.mark.parametrize(
@@ -56,7 +63,9 @@ def test_bad_records(bad, rejection):
         read_history(bad)
 
 
-json_values = st.recursive(st.none() | st.integers() | st.floats() | st.text(), st.lists, max_leaves=3)
+json_values = st.recursive(
+    st.none() | st.integers() | st.floats() | st.text(), st.lists, max_leaves=3
+)
 
 
 @given(
@@ -76,7 +85,9 @@ def test_any_record_is_read_or_rejected_without_being_quoted(fields):
 
 
 def test_requests():
-    assert read_request(record(processInstanceId="a", superProcessInstanceId=None)) == End("a", 1000)
+    assert read_request(record(processInstanceId="a", superProcessInstanceId=None)) == End(
+        "a", 1000
+    )
     assert isinstance(read_request(record(job="sweep")), SweepRequest)
     for fields in ({}, {"job": "purge"}, {"job": "sweep", "processInstanceId": "a"}):
         with pytest.raises(UnreadableRecord):

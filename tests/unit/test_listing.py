@@ -8,11 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from worker.errors import InvalidId
-from worker.ownership import FILES
-from worker.stores import listing
-from worker.stores.s3 import S3
-from worker.stores.s3_xml import Entry, Marker, Page
+from worker.rules.names import FILES
+from worker.rules.rejections import InvalidId
+from worker.stores.s3 import listing
+from worker.stores.s3.bucket import S3
+from worker.stores.s3.pages import Entry, Marker, Page
 
 
 class ShortPages(S3):
@@ -21,7 +21,9 @@ class ShortPages(S3):
 
     async def page(self, prefix, after=("", ""), limit=1000):
         start = (after[0], after[1] or "~")
-        rest = [entry for entry in self.entries if entry.key.startswith(prefix) and entry[:2] > start]
+        rest = [
+            entry for entry in self.entries if entry.key.startswith(prefix) and entry[:2] > start
+        ]
         page = rest[: self.page_size]
         return Page(page, Marker(*page[-1][:2]) if len(rest) > len(page) else None)
 
@@ -47,9 +49,14 @@ entries = st.sampled_from(
 
 
 @given(
-    st.sets(entries, min_size=40), st.sets(ids, min_size=10), st.integers(1, 9), st.sampled_from([1, 3, 60])
+    st.sets(entries, min_size=40),
+    st.sets(ids, min_size=10),
+    st.integers(1, 9),
+    st.sampled_from([1, 3, 60]),
 )
-def test_each_version_under_a_wanted_prefix_is_listed_exactly_once(stored, wanted, page_size, request_cost):
+def test_each_version_under_a_wanted_prefix_is_listed_exactly_once(
+    stored, wanted, page_size, request_cost
+):
     prefixes = tuple(f"process/{owner}/" for owner in wanted)
     small = {
         "_KEYS_PER_REQUEST": request_cost,

@@ -5,10 +5,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from testbed.trees import FORMS, MESSAGES, grow, plain
-from worker.errors import InvalidId
-from worker.ids import InstanceId
-from worker.ownership import Kind, Ownership, index_set, why_kept
-from worker.patterns import Pattern
+from worker.rules.ids import InstanceId
+from worker.rules.names import Kind, Ownership, index_set, why_kept
+from worker.rules.patterns import Pattern
+from worker.rules.rejections import InvalidId
 
 UUID = "5f0c2b1e-8d3a-11ef-9c41-0a580a810231"
 ownership = Ownership([Pattern.for_keys("reports:{id}:*")], [Pattern.for_objects("reports/{id}/")])
@@ -52,7 +52,11 @@ def test_an_id_is_never_coerced_or_loosely_matched(value):
 def test_no_id_reaches_anothers_data(ended, other, seed):
     assume(ended != other)
     keys = [item.name for item in plain(random.Random(seed), files=0, instance_id=other).items]
-    keys += [index_set(other), f"reports:{other}:{ended}:x", f"{FORMS}:process/{other}/task/process/{ended}/"]
+    keys += [
+        index_set(other),
+        f"reports:{other}:{ended}:x",
+        f"{FORMS}:process/{other}/task/process/{ended}/",
+    ]
     keys += [f"{FORMS}:lowcode_{other}_{ended}_system_signature_ceph_key"]
     keys += [f"{FORMS}:lowcode_{other}_system_signature_ceph_key_{ended}"]
     objects = [f"process/{other}/{ended}/file", f"reports/{other}/{ended}/"]
@@ -62,7 +66,9 @@ def test_no_id_reaches_anothers_data(ended, other, seed):
         len(ownership.keys.owned_by({other}, keys) + ownership.objects.owned_by({other}, objects))
         == len(keys) + 2
     )
-    assert not any(name.startswith(p.prefix(ended)) for name in objects for p in ownership.object_patterns)
+    assert not any(
+        name.startswith(p.prefix(ended)) for name in objects for p in ownership.object_patterns
+    )
 
 
 @given(st.integers())
@@ -72,7 +78,9 @@ def test_a_childs_end_takes_nothing_that_its_root_needs(seed):
         items = {item.name: item for instance in tree for item in instance.items}
         named = [key for _, key in ownership.keys.owned_by({child.id}, items)]
         doomed = {
-            key for key in named if not why_kept(key, ownership.keys.claim(key), child.id, is_root=False)
+            key
+            for key in named
+            if not why_kept(key, ownership.keys.claim(key), child.id, is_root=False)
         }
         assert doomed == {name for name, item in items.items() if item.needed_by == child.id}
 

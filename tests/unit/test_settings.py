@@ -36,7 +36,11 @@ def test_values_are_read_as_written(read):
     settings = read(CONFIG)
     settings.require("kafka", "redis", "ceph")
     assert settings.kafka.bootstrap_servers == ("a:9093", "b:9093")
-    assert (settings.redis.secret, settings.cleanup.delay, settings.sweep.schedule) == ("0123", 5400, None)
+    assert (settings.redis.secret, settings.cleanup.delay, settings.sweep.schedule) == (
+        "0123",
+        5400,
+        None,
+    )
     assert "0123" not in repr(settings)
 
 
@@ -58,7 +62,9 @@ def test_the_environment_beats_secret_files_which_beat_the_config(read, tmp_path
     (secrets / "..data").mkdir(parents=True)
     (secrets / "redis__password").write_bytes(b"from file\r\n")
     (secrets / "BPM_CLEANUP_CEPH__BUCKET").write_text("from-file")
-    settings = read(CONFIG, SECRETS_DIR=str(secrets), CEPH__BUCKET="from-env", WORKER_PORT="tcp://service")
+    settings = read(
+        CONFIG, SECRETS_DIR=str(secrets), CEPH__BUCKET="from-env", WORKER_PORT="tcp://service"
+    )
     assert (settings.redis.secret, settings.ceph.bucket) == ("from file", "from-env")
 
 
@@ -73,12 +79,18 @@ def test_the_environment_beats_secret_files_which_beat_the_config(read, tmp_path
         ("redis:\n  password: hunter2: x", "line 2: not valid YAML"),
         ("redis: {password: a}\nredis: {password: hunter2}", "redis is set twice, again on line 2"),
         ("engine: {dsn: ''}", "engine.dsn: write it as postgresql://"),
-        ("engine: {dsn: 'jdbc:postgresql://u:hunter2@a/b'}", "engine.dsn: write it as postgresql://"),
+        (
+            "engine: {dsn: 'jdbc:postgresql://u:hunter2@a/b'}",
+            "engine.dsn: write it as postgresql://",
+        ),
         ("kafka: {dead-letter-topic: bpm-history-process}", "must differ"),
         ("kafka: {tls: {enabled: false, ca-file: ca.crt}}", "kafka.tls: files are set"),
         ("kafka: {sasl: {password: hunter2}}", "kafka.sasl: set mechanism, username and password"),
         ("cleanup: {states: [ACTIVE]}", "cleanup.states: Input should be"),
-        ("cleanup: {key-patterns: ['reports/*']}", "cleanup.key-patterns: 'reports/*' must hold {id}"),
+        (
+            "cleanup: {key-patterns: ['reports/*']}",
+            "cleanup.key-patterns: 'reports/*' must hold {id}",
+        ),
         ("sweep: {grace: 10}", "sweep.grace: write a duration with its unit"),
         ("sweep: {time-zone: Mars/Base}", "sweep.time-zone"),
         ("- a", "must hold blocks of settings"),
@@ -102,7 +114,9 @@ def test_blank_keys_never_fall_through_to_the_nodes_credentials(read):
 
 
 def test_a_command_needs_only_its_own_settings(read):
-    settings = read("kafka: {bootstrap-servers: 'a:1'}\nredis: {url: 'redis://a', tls: {ca-file: /missing}}")
+    settings = read(
+        "kafka: {bootstrap-servers: 'a:1'}\nredis: {url: 'redis://a', tls: {ca-file: /missing}}"
+    )
     settings.require("kafka")
     with pytest.raises(BadUsage, match=r"redis\.tls: cannot load"):
         settings.require("redis")

@@ -15,7 +15,7 @@ from worker.cleanup.pacer import Pacer
 from worker.retry import backoff
 from worker.settings import Settings
 from worker.stores.engine import Engine
-from worker.stores.redis_node import chunks
+from worker.stores.redis.node import chunks
 from worker.telemetry.metrics import Metrics
 
 Settle = Callable[[list[Job]], Awaitable[None]]
@@ -34,7 +34,12 @@ class Cleaner:
         settings: Settings,
         metrics: Metrics,
     ) -> None:
-        self._keys, self._engine, self._settings, self._metrics = keys, engine, settings.cleanup, metrics
+        self._keys, self._engine, self._settings, self._metrics = (
+            keys,
+            engine,
+            settings.cleanup,
+            metrics,
+        )
         metrics.delay.set(settings.cleanup.delay)
         self._pacer = Pacer(settings.redis.scan_cpu_share)
         self._checks: Batcher[Job] = Batcher(self._check_engine, hold=self._let_backlog_gather)

@@ -4,7 +4,7 @@ import time
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from worker.events import End, Lineage, Record
+from worker.rules.events import End, Lineage, Record
 
 Outcome = Literal["cleaned", "still_running", "dead_lettered", "dry_run"]
 _NAMES_IN_A_RECEIPT = 100

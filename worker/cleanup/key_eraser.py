@@ -6,11 +6,11 @@ from collections.abc import Container, Mapping, Sequence
 from functools import partial
 
 from worker.cleanup.job import Fault, Job
-from worker.events import Lineage
-from worker.ownership import START_KINDS, Ownership, index_set, why_kept
-from worker.stores import keys
-from worker.stores.redis_master import RedisMaster, fields
-from worker.stores.redis_node import Node, chunks
+from worker.rules.events import Lineage
+from worker.rules.names import START_KINDS, Ownership, index_set, why_kept
+from worker.stores.redis import keys
+from worker.stores.redis.master import RedisMaster, fields
+from worker.stores.redis.node import Node, chunks
 from worker.telemetry.metrics import Metrics
 
 _PASS_OVERHEAD = 0.004
@@ -18,8 +18,15 @@ _PASS_OVERHEAD = 0.004
 
 
 class KeyEraser:
-    def __init__(self, redis: RedisMaster, ownership: Ownership, metrics: Metrics, *, dry_run: bool) -> None:
-        self._redis, self._ownership, self._metrics, self._dry_run = redis, ownership, metrics, dry_run
+    def __init__(
+        self, redis: RedisMaster, ownership: Ownership, metrics: Metrics, *, dry_run: bool
+    ) -> None:
+        self._redis, self._ownership, self._metrics, self._dry_run = (
+            redis,
+            ownership,
+            metrics,
+            dry_run,
+        )
 
     async def erase_indexed(self, jobs: Sequence[Job]) -> None:
         """Only a head start: `erase_all` finds whatever this misses, or loses to a failover."""
@@ -43,7 +50,11 @@ class KeyEraser:
     async def _erase(self, node: Node, jobs: list[Job], named: Mapping[str, set[str]]) -> None:
         indexed = [job for job in jobs if index_set(job.end.id) in named[job.end.id]]
         members = dict(
-            zip(indexed, await keys.index_members(node, [job.end.id for job in indexed]), strict=True)
+            zip(
+                indexed,
+                await keys.index_members(node, [job.end.id for job in indexed]),
+                strict=True,
+            )
         )
         doomed = [self._choose(job, named[job.end.id], members.get(job, [])) for job in jobs]
         emptied = [job for job in indexed if members[job]]
@@ -75,7 +86,9 @@ class KeyEraser:
         self._metrics.keys_deleted.inc(sum(counts))
 
 
-async def find_named(node: Node, ownership: Ownership, instances: Container[str]) -> dict[str, set[str]]:
+async def find_named(
+    node: Node, ownership: Ownership, instances: Container[str]
+) -> dict[str, set[str]]:
     """The keys that are named after each instance, from one pass."""
     named: dict[str, set[str]] = defaultdict(set)
     async for page in node.pages("SCAN", match=ownership.scan_glob):

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from worker.cleanup.job import Fault, Job
-from worker.ownership import Kind, Ownership
-from worker.stores.listing import list_instances
+from worker.rules.names import Kind, Ownership
 from worker.stores.objects import Deleter, deleting, is_passing
-from worker.stores.s3 import S3
-from worker.stores.s3_xml import Entry
+from worker.stores.s3.bucket import S3
+from worker.stores.s3.listing import list_instances
+from worker.stores.s3.pages import Entry
 from worker.telemetry import Telemetry
 
 PERMANENT = "objects under task/ mean a permanent bucket"
@@ -21,7 +21,12 @@ _Jobs = Mapping[str, list[Job]]
 
 class ObjectEraser:
     def __init__(self, s3: S3, ownership: Ownership, telemetry: Telemetry, batch_size: int) -> None:
-        self._s3, self._ownership, self._telemetry, self._batch_size = s3, ownership, telemetry, batch_size
+        self._s3, self._ownership, self._telemetry, self._batch_size = (
+            s3,
+            ownership,
+            telemetry,
+            batch_size,
+        )
 
     async def erase(self, jobs: Sequence[Job]) -> None:
         unconfirmed: dict[str, list[Job]] = defaultdict(list)
@@ -31,7 +36,9 @@ class ObjectEraser:
             if not (unconfirmed := await self._round(unconfirmed)):
                 return
         for twins in unconfirmed.values():
-            _fail(twins, Fault("the store acknowledges deletes, but the objects stay", passing=True))
+            _fail(
+                twins, Fault("the store acknowledges deletes, but the objects stay", passing=True)
+            )
 
     async def _round(self, jobs: _Jobs) -> dict[str, list[Job]]:
         """List and delete. Returns the instances that had objects, whose emptiness is still to be seen."""
@@ -41,7 +48,9 @@ class ObjectEraser:
             owner = self._ownership.objects.claim(entry.key).owner
             had_objects[owner] = twins = jobs[owner]
             if refusal:
-                _fail(twins, Fault(f"an object could not be deleted: {refusal}", is_passing(refusal)))
+                _fail(
+                    twins, Fault(f"an object could not be deleted: {refusal}", is_passing(refusal))
+                )
             else:
                 twins[0].objects += 1
                 self._telemetry.metrics.objects_deleted.inc()
@@ -49,7 +58,9 @@ class ObjectEraser:
         instances = [twins[0].end.id for twins in jobs.values()]
         async with deleting(self._s3, self._batch_size, report) as deleter:
             for pattern in self._ownership.object_patterns:
-                await list_instances(self._s3, pattern, instances, partial(self._sort, jobs, deleter))
+                await list_instances(
+                    self._s3, pattern, instances, partial(self._sort, jobs, deleter)
+                )
         return {owner: twins for owner, twins in had_objects.items() if not twins[0].fault}
 
     async def _sort(self, jobs: _Jobs, deleter: Deleter, entries: list[Entry]) -> None:

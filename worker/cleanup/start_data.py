@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from worker.cleanup.batcher import Batcher
-from worker.ownership import Ownership, index_set
+from worker.rules.names import Ownership, index_set
 from worker.stores.engine import Engine
-from worker.stores.redis_master import RedisMaster
-from worker.stores.redis_node import Node, chunks
+from worker.stores.redis.master import RedisMaster
+from worker.stores.redis.node import Node, chunks
 from worker.telemetry.metrics import Metrics
 
 # Redis is full, the ACL has no SADD, or the set is not one. Waiting would block the cleanup that helps.
@@ -15,8 +15,15 @@ _DROP_ON = ("OOM", "NOPERM", "WRONGTYPE")
 
 
 class StartDataRecorder:
-    def __init__(self, engine: Engine, redis: RedisMaster, ownership: Ownership, metrics: Metrics) -> None:
-        self._engine, self._redis, self._ownership, self._metrics = engine, redis, ownership, metrics
+    def __init__(
+        self, engine: Engine, redis: RedisMaster, ownership: Ownership, metrics: Metrics
+    ) -> None:
+        self._engine, self._redis, self._ownership, self._metrics = (
+            engine,
+            redis,
+            ownership,
+            metrics,
+        )
         self._batcher = Batcher(self._record)
         self.run, self.record = self._batcher.run, self._batcher.submit
 

@@ -10,16 +10,22 @@ from typing import Any
 from worker.cleanup.cleaner import Cleaner
 from worker.cleanup.job import Job
 from worker.commands.runtime import connected
-from worker.errors import CleanupFailed, Problem, Rejection, RequestRefused, UnreadableRecord
-from worker.events import End, Start, SweepRequest, read_history, read_request
+from worker.errors import Problem
 from worker.kafka.dead_letters import Pending
 from worker.kafka.letters import Letter
+from worker.rules.events import End, Start, SweepRequest, read_history, read_request
+from worker.rules.rejections import CleanupFailed, Rejection, RequestRefused, UnreadableRecord
 from worker.settings import Settings
 from worker.stores.bucket_check import refuse_permanent_bucket
 from worker.terminal import Terminal, duration
 from worker.wiring import Parts
 
-_AGES = (("under 1h", 3600), ("1h to 1d", 86400), ("1d to 7d", 7 * 86400), ("over 7d", float("inf")))
+_AGES = (
+    ("under 1h", 3600),
+    ("1h to 1d", 86400),
+    ("1d to 7d", 7 * 86400),
+    ("over 7d", float("inf")),
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,9 @@ async def list_letters(config: Path | None, terminal: Terminal, wanted: Filter) 
     return 0
 
 
-async def settle_letters(config: Path | None, terminal: Terminal, wanted: Filter, *, replay: bool) -> int:
+async def settle_letters(
+    config: Path | None, terminal: Terminal, wanted: Filter, *, replay: bool
+) -> int:
     """Letters that stay are copied to the end of the topic, and then all that was read is removed."""
     outcomes: Counter[str] = Counter()
     blocks = ("kafka", "redis", "ceph") if replay else ("kafka",)
@@ -54,11 +62,15 @@ async def settle_letters(config: Path | None, terminal: Terminal, wanted: Filter
             terminal.confirm("Handle these again?" if replay else "Discard these for good?")
             if replay:
                 await refuse_permanent_bucket(parts.s3, parts.ownership)
-            await parts.dead_letters.remove_before(pending.starts)  # removes nothing, but shows that we may
+            await parts.dead_letters.remove_before(
+                pending.starts
+            )  # removes nothing, but shows that we may
             await _settle(parts, pending, wanted, terminal, outcomes, replay=replay)
             await parts.dead_letters.remove_before(pending.ends)
             terminal.say(
-                ", ".join(f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in outcomes.items())
+                ", ".join(
+                    f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in outcomes.items()
+                )
                 + "."
             )
     terminal.result({"dry_run": terminal.dry_run, "selected": selected, **outcomes})
@@ -89,7 +101,8 @@ async def _survey(
     terminal.table(headers, (group.values() for group in _groups(letters)))
     hidden = pending.count - len(letters)
     terminal.say(
-        f"{len(letters):,} pending" + (f", and {hidden:,} more outside the filter." if hidden else ".")
+        f"{len(letters):,} pending"
+        + (f", and {hidden:,} more outside the filter." if hidden else ".")
     )
     return letters
 
@@ -123,7 +136,9 @@ async def _settle(
         with terminal.progress() as progress:
             async for batch in pending.read():
                 selected = {
-                    n: letter for n, letter in enumerate(batch) if wanted.selects(letter, parts.settings)
+                    n: letter
+                    for n, letter in enumerate(batch)
+                    if wanted.selects(letter, parts.settings)
                 }
                 failed = await _replay(parts, cleaner, selected) if replay else {}
                 # In their old order, so that the first letter in the topic stays the oldest.

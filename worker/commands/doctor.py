@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 
 from worker.commands.runtime import connected
 from worker.errors import Problem, first_leaf
-from worker.ids import UUID
 from worker.kafka.topics import check_may_create, check_may_write, visible_topics
-from worker.ownership import FILES, FORMS, KEYSPACES, Kind, in_keyspaces
+from worker.rules.ids import UUID
+from worker.rules.names import FILES, FORMS, KEYSPACES, Kind, in_keyspaces
 from worker.stores.bucket_check import refuse_permanent_bucket
-from worker.stores.redis_node import Node
+from worker.stores.redis.node import Node
 from worker.sweep.proof import ask_engine, doubt_about_redis
 from worker.terminal import Terminal
 from worker.wiring import Parts
@@ -35,13 +35,16 @@ async def doctor(config: Path | None, terminal: Terminal) -> int:
         checks = {"kafka": _kafka, "redis": _redis, "ceph": _ceph, "engine": _engine}
         found: dict[str, list[Finding]] = {name: [] for name in checks}
         tasks = {
-            name: asyncio.create_task(_collect(check, parts, found[name])) for name, check in checks.items()
+            name: asyncio.create_task(_collect(check, parts, found[name]))
+            for name, check in checks.items()
         }
         await asyncio.wait(tasks.values(), timeout=_DEADLINE)
         for name, task in tasks.items():
             if task.cancel():
                 found[name].append(
-                    Finding("fail", f"no answer within {_DEADLINE} s: check the address and the network")
+                    Finding(
+                        "fail", f"no answer within {_DEADLINE} s: check the address and the network"
+                    )
                 )
             else:
                 task.result()
@@ -57,7 +60,9 @@ async def doctor(config: Path | None, terminal: Terminal) -> int:
     return 0 if healthy else 1
 
 
-async def _collect(check: Callable[[Parts], Findings], parts: Parts, findings: list[Finding]) -> None:
+async def _collect(
+    check: Callable[[Parts], Findings], parts: Parts, findings: list[Finding]
+) -> None:
     try:
         async for finding in check(parts):
             findings.append(finding)
@@ -76,7 +81,8 @@ async def _kafka(parts: Parts) -> Findings:
         await consumer.committed(partitions[0])
         await consumer.getmany(timeout_ms=500, max_records=1)
     yield Finding(
-        "ok", f"{kafka.topic} has {len(partitions)} partitions, and group {kafka.group_id} may read it"
+        "ok",
+        f"{kafka.topic} has {len(partitions)} partitions, and group {kafka.group_id} may read it",
     )
     for name in (kafka.dead_letter_topic, *([kafka.request_topic] if parts.engine else [])):
         if name not in topics:
@@ -87,13 +93,16 @@ async def _kafka(parts: Parts) -> Findings:
         async with parts.dead_letters.pending() as pending:
             advice = ": see `dlq list`" if pending.count else ""
             yield Finding(
-                "warn" if pending.count else "ok", f"{pending.count:,} dead letters are pending{advice}"
+                "warn" if pending.count else "ok",
+                f"{pending.count:,} dead letters are pending{advice}",
             )
 
 
 async def _redis(parts: Parts) -> Findings:
     info = await parts.redis.probe()
-    yield Finding("ok", f"Redis {info['redis_version']} is the master of {info['connected_slaves']} replicas")
+    yield Finding(
+        "ok", f"Redis {info['redis_version']} is the master of {info['connected_slaves']} replicas"
+    )
     await parts.redis.call("doctor", _try_commands)
     yield Finding("ok", "this user may scan, read index sets and delete in both keyspaces")
     if parts.engine and not await parts.redis.call("doctor", _may_add):
@@ -105,7 +114,8 @@ async def _redis(parts: Parts) -> Findings:
     names = await parts.redis.call("doctor", _sample)
     if not names:
         yield Finding(
-            "warn", "no key in the platform's keyspaces was seen: check that this is the registry's Redis"
+            "warn",
+            "no key in the platform's keyspaces was seen: check that this is the registry's Redis",
         )
     strange = [name for name in names if parts.ownership.keys.claim(name).kind is Kind.UNRECOGNISED]
     if strange:
@@ -115,7 +125,9 @@ async def _redis(parts: Parts) -> Findings:
 async def _try_commands(node: Node) -> None:
     for keyspace in KEYSPACES:
         nothing = f"{keyspace}:_bpm_cleanup_probe"
-        await node.pipeline([("SSCAN", nothing, "0"), ("EXISTS", nothing), ("SISMEMBER", keyspace, nothing)])
+        await node.pipeline(
+            [("SSCAN", nothing, "0"), ("EXISTS", nothing), ("SISMEMBER", keyspace, nothing)]
+        )
         await node.pipeline([("UNLINK", nothing), ("SREM", keyspace, nothing)])
 
 
@@ -144,16 +156,21 @@ async def _ceph(parts: Parts) -> Findings:
     if parts.engine:
         await anext(s3.unfinished_uploads(FILES.head))
     names = [entry.key for entry in (await s3.page("")).entries]
-    if strange := [name for name in names if ownership.objects.claim(name).kind is Kind.UNRECOGNISED]:
+    if strange := [
+        name for name in names if ownership.objects.claim(name).kind is Kind.UNRECOGNISED
+    ]:
         yield _unrecognised(strange, len(names), "cleanup.object-patterns")
     if await s3.has_object_lock():
-        yield Finding("warn", "object lock is on: instances with locked files will become dead letters")
+        yield Finding(
+            "warn", "object lock is on: instances with locked files will become dead letters"
+        )
 
 
 async def _engine(parts: Parts) -> Findings:
     if not parts.engine:
         yield Finding(
-            "warn", "no engine.dsn, so no start data and no sweep: keep the platform's form cleaner on"
+            "warn",
+            "no engine.dsn, so no start data and no sweep: keep the platform's form cleaner on",
         )
         return
     await parts.engine.running([])
@@ -161,19 +178,29 @@ async def _engine(parts: Parts) -> Findings:
     liveness, stale = await ask_engine(parts.engine, parts.ownership, parts.kafka, parts.retrier)
     doubts = list(filter(None, (stale, await doubt_about_redis(parts.redis, liveness))))
     for doubt in doubts:
-        yield Finding("warn", f"the engine may not match the stores, and a sweep would refuse: {doubt}")
+        yield Finding(
+            "warn", f"the engine may not match the stores, and a sweep would refuse: {doubt}"
+        )
     if not doubts:
-        yield Finding("ok", f"its {len(liveness.snapshot.roots):,} running instances match Kafka and Redis")
+        yield Finding(
+            "ok", f"its {len(liveness.snapshot.roots):,} running instances match Kafka and Redis"
+        )
 
 
 def _unrecognised(names: list[str], sampled: int, setting: str) -> Finding:
     shapes = ", ".join(shape for shape, _ in Counter(map(_shape, names)).most_common(3))
     share = f"{len(names):,} of {sampled:,} sampled names"
-    return Finding("warn", f"{share} have no known shape and will stay, such as {shapes}: see {setting}")
+    return Finding(
+        "warn", f"{share} have no known shape and will stay, such as {shapes}: see {setting}"
+    )
 
 
 def _shape(name: str) -> str:
     """An author's own name may hold personal data, so past the first word only its form is shown."""
     keyspace = name.partition(":")[0] + ":" if in_keyspaces(name) else ""
     first, rest = re.split("(?=[^A-Za-z-]|$)", name.removeprefix(keyspace), maxsplit=1)
-    return keyspace + first + re.sub(rf"({UUID})|[^/:_]+", lambda word: "{uuid}" if word[1] else "*", rest)
+    return (
+        keyspace
+        + first
+        + re.sub(rf"({UUID})|[^/:_]+", lambda word: "{uuid}" if word[1] else "*", rest)
+    )

@@ -5,8 +5,9 @@ import io
 import re
 from collections.abc import Iterable
 
-from worker.errors import BadUsage, InvalidId
-from worker.ids import InstanceId, is_uuid
+from worker.errors import BadUsage
+from worker.rules.ids import InstanceId, is_uuid
+from worker.rules.rejections import InvalidId
 
 LARGEST_FILE = 128 * 2**20
 _ID_COLUMNS = (("processinstanceid", "procinstid", "instanceid"), ("id",))
@@ -45,7 +46,9 @@ def read_ids(content: bytes) -> list[InstanceId]:
 
 def _rows(text: str) -> list[_Row]:
     lines = text[:4096].splitlines()
-    first = next((line for line in lines if _id_column(re.split("[,;\t|]", line)) is not None), text[:4096])
+    first = next(
+        (line for line in lines if _id_column(re.split("[,;\t|]", line)) is not None), text[:4096]
+    )
     reader = csv.reader(
         io.StringIO(text, newline=""),
         delimiter=max(",;\t|", key=first.count),
@@ -57,7 +60,9 @@ def _rows(text: str) -> list[_Row]:
     except csv.Error as error:
         raise BadUsage(f"line {reader.line_num}: not valid CSV: {error}") from None
     return [
-        (line, cells) for line, cells in rows if any(cells) and not _PSQL_TRIMMINGS.fullmatch("".join(cells))
+        (line, cells)
+        for line, cells in rows
+        if any(cells) and not _PSQL_TRIMMINGS.fullmatch("".join(cells))
     ]
 
 
@@ -75,7 +80,9 @@ def _find_column(rows: list[_Row]) -> tuple[int, int, list[_Row]]:
 
 def _id_column(cells: Iterable[str]) -> int | None:
     names = [_plain(cell) for cell in cells]
-    return next((names.index(name) for known in _ID_COLUMNS for name in known if name in names), None)
+    return next(
+        (names.index(name) for known in _ID_COLUMNS for name in known if name in names), None
+    )
 
 
 def _plain(header: str) -> str:

@@ -9,12 +9,12 @@ from worker.cleanup.key_eraser import find_named
 from worker.cleanup.object_eraser import PERMANENT
 from worker.commands.id_file import parse_id
 from worker.commands.runtime import connected
-from worker.ids import InstanceId
-from worker.ownership import START_KINDS, Kind, index_set, why_kept
-from worker.stores import keys
-from worker.stores.listing import list_instances
-from worker.stores.redis_node import Node
-from worker.stores.s3_xml import Entry
+from worker.rules.ids import InstanceId
+from worker.rules.names import START_KINDS, Kind, index_set, why_kept
+from worker.stores.redis import keys
+from worker.stores.redis.node import Node
+from worker.stores.s3.listing import list_instances
+from worker.stores.s3.pages import Entry
 from worker.terminal import Terminal
 from worker.wiring import Parts
 
@@ -43,7 +43,9 @@ async def inspect(config: Path | None, terminal: Terminal, given: Sequence[str])
     ids = [parse_id(text, f"argument {number}") for number, text in enumerate(given, 1)]
     async with connected(config, "redis", "ceph") as parts:
         running = await parts.engine.running(ids) if parts.engine else None
-        reports = {str(id_): Report(id_, None if running is None else id_ in running) for id_ in ids}
+        reports = {
+            str(id_): Report(id_, None if running is None else id_ in running) for id_ in ids
+        }
         with terminal.progress() as progress:
             progress("Searching Redis and the bucket", 0)
             await _add_keys(parts, reports)
@@ -63,9 +65,13 @@ async def inspect(config: Path | None, terminal: Terminal, given: Sequence[str])
 
 async def _add_keys(parts: Parts, reports: dict[str, Report]) -> None:
     ownership = parts.ownership
-    named = await parts.redis.durably("inspect", partial(find_named, ownership=ownership, instances=reports))
+    named = await parts.redis.durably(
+        "inspect", partial(find_named, ownership=ownership, instances=reports)
+    )
     for variable in await parts.engine.start_variables(reports) if parts.engine else ():
-        named[variable.instance].update(filter(None, [ownership.start_key(variable.name, variable.text)]))
+        named[variable.instance].update(
+            filter(None, [ownership.start_key(variable.name, variable.text)])
+        )
     sets = await parts.redis.call("inspect", partial(keys.index_members, instances=list(reports)))
     for (instance, report), members in zip(reports.items(), sets, strict=True):
         names = sorted({*named[instance], *(members or ()), index_set(instance)})
@@ -105,10 +111,14 @@ async def _add_objects(parts: Parts, reports: dict[str, Report]) -> None:
 
 
 def _show(terminal: Terminal, report: Report) -> None:
-    state = {True: "running", False: "not running", None: "not known to run or not (no engine.dsn)"}[
-        report.running
-    ]
-    stored = f"{len(report.items):,} items stored" if report.items else "nothing is stored under its id"
+    state = {
+        True: "running",
+        False: "not running",
+        None: "not known to run or not (no engine.dsn)",
+    }[report.running]
+    stored = (
+        f"{len(report.items):,} items stored" if report.items else "nothing is stored under its id"
+    )
     terminal.say(f"{report.process_instance_id}: {state}; {stored}")
     terminal.table(
         ("Store", "Kind", "Name", "Bytes", "A purge would"),

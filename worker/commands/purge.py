@@ -11,10 +11,10 @@ from worker.cleanup.job import Job
 from worker.commands.id_file import LARGEST_FILE, parse_id, read_ids
 from worker.commands.runtime import connected
 from worker.errors import BadUsage, Problem, Refusal
-from worker.events import End
-from worker.ids import InstanceId
+from worker.rules.events import End
+from worker.rules.ids import InstanceId
 from worker.stores.bucket_check import refuse_permanent_bucket
-from worker.stores.redis_node import chunks
+from worker.stores.redis.node import chunks
 from worker.terminal import Terminal
 from worker.wiring import Parts
 
@@ -45,7 +45,9 @@ async def purge(
     if outcomes["dead_lettered"]:
         raise Problem(f"{outcomes['dead_lettered']:,} of the instances could not be cleaned")
     if outcomes["still_running"]:
-        raise Refusal(f"{outcomes['still_running']:,} of the instances still run, and were left alone")
+        raise Refusal(
+            f"{outcomes['still_running']:,} of the instances still run, and were left alone"
+        )
     return 0
 
 
@@ -57,7 +59,9 @@ def _content(file: Path) -> bytes:
         raise BadUsage(f"cannot read {file}: {error.strerror}") from None
 
 
-async def _clean(parts: Parts, terminal: Terminal, ids: list[InstanceId], *, dry_run: bool) -> list[Job]:
+async def _clean(
+    parts: Parts, terminal: Terminal, ids: list[InstanceId], *, dry_run: bool
+) -> list[Job]:
     # Dated back, because an operator who purges means now, whatever `cleanup.delay` is.
     ended_at = time.time() - parts.settings.cleanup.delay
     jobs = [Job(End(instance, ended_at), dry_run=dry_run) for instance in ids]
@@ -88,7 +92,8 @@ def _show(terminal: Terminal, jobs: list[Job], *, dry_run: bool) -> None:
         for reason in (*job.left(), *(job.fault[:1] if job.fault else ())):
             left.setdefault(reason, []).append(job.end.id)
     terminal.table(
-        ("Left, because", "Instances", "Such as"), ((why, len(ids), ids[0]) for why, ids in left.items())
+        ("Left, because", "Instances", "Such as"),
+        ((why, len(ids), ids[0]) for why, ids in left.items()),
     )
 
 

@@ -40,7 +40,9 @@ async def _serve(config: Path | None, stop: asyncio.Event, *, dry_run: bool, swe
         assembled(settings, telemetry, patience=None) as parts,
         parts.cleaner(dry_run=dry_run) as cleaner,
     ):
-        await Service(parts, cleaner, edits.sweep_settings, dry_run=dry_run, sweeps=sweeps).run(stop)
+        await Service(parts, cleaner, edits.sweep_settings, dry_run=dry_run, sweeps=sweeps).run(
+            stop
+        )
 
 
 async def _wait_out(config: Path | None, error: BaseException, stop: asyncio.Event) -> None:
@@ -49,7 +51,12 @@ async def _wait_out(config: Path | None, error: BaseException, stop: asyncio.Eve
     # The settings may be the very thing that is broken.
     with suppress(BadUsage):
         settings = load(
-            None, {name: value for name, value in os.environ.items() if name.startswith(f"{PREFIX}HTTP__")}
+            None,
+            {
+                name: value
+                for name, value in os.environ.items()
+                if name.startswith(f"{PREFIX}HTTP__")
+            },
         )
         settings = load(config, os.environ)
     telemetry = telemetry_for(settings, sys.stdout)
@@ -76,7 +83,9 @@ class _Edits:
         if old == self._content:
             return None
         settings = load(self._config, os.environ)
-        settings.require("kafka", "redis", "ceph")  # or a half-written file would restore the default
+        settings.require(
+            "kafka", "redis", "ceph"
+        )  # or a half-written file would restore the default
         return settings.sweep
 
     def _read(self) -> bytes | None:

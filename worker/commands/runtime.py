@@ -60,7 +60,9 @@ def telemetry_for(settings: Settings, stream: TextIO) -> Telemetry:
 
 
 @asynccontextmanager
-async def connected(config: Path | None, *blocks: str, patience: float = _PATIENCE) -> AsyncIterator[Parts]:
+async def connected(
+    config: Path | None, *blocks: str, patience: float = _PATIENCE
+) -> AsyncIterator[Parts]:
     """The parts for a command that uses these blocks of the settings."""
     settings = load(config, os.environ)
     settings.require(*blocks)

@@ -8,8 +8,12 @@ from worker.sweep.plan import Plan
 from worker.terminal import Terminal
 
 
-async def sweep(config: Path | None, terminal: Terminal, grace: float | None, *, force: bool) -> int:
-    async with connected(config, "redis", "ceph", "engine", *(() if force else ("kafka",))) as parts:
+async def sweep(
+    config: Path | None, terminal: Terminal, grace: float | None, *, force: bool
+) -> int:
+    async with connected(
+        config, "redis", "ceph", "engine", *(() if force else ("kafka",))
+    ) as parts:
         terminal.require_consent()
         assert parts.engine
         sweeper = parts.sweeper(parts.engine)
@@ -29,7 +33,9 @@ async def sweep(config: Path | None, terminal: Terminal, grace: float | None, *,
         if store.refusal
     ]:
         advice = (
-            "" if plan.bucket_is_permanent else ". Check engine.dsn; if it is right, --force waives the proof"
+            ""
+            if plan.bucket_is_permanent
+            else ". Check engine.dsn; if it is right, --force waives the proof"
         )
         raise Refusal("; ".join(refusals) + advice)
     if plan.ceph.failed:
@@ -44,5 +50,8 @@ def _show(terminal: Terminal, plan: Plan) -> None:
     for name, store in plan.stores.items():
         action = "refused" if store.refusal else "delete"
         rows += [(name, kind, count, action) for kind, count in sorted(store.dead.items())]
-        rows += [(name, "in use", store.live, "keep"), (name, "unrecognised", store.unrecognised, "keep")]
+        rows += [
+            (name, "in use", store.live, "keep"),
+            (name, "unrecognised", store.unrecognised, "keep"),
+        ]
     terminal.table(("Store", "Kind", "Names", "Plan"), rows)

@@ -10,9 +10,9 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import CommitFailedError, KafkaError
 
 from worker.errors import Outage, describe
-from worker.events import Record
 from worker.kafka.ledger import Ledger, Partition
 from worker.kafka.reader import Reader
+from worker.rules.events import Record
 from worker.telemetry import Telemetry
 
 DRAIN_DEADLINE, COMMIT_DEADLINE = 6, 3
@@ -32,14 +32,24 @@ class Assignment:
     ) -> None:
         self.partitions = partitions
         self.reader = Reader(consumer, partitions, telemetry)
-        self._consumer, self._tasks, self._telemetry, self._dry_run = consumer, tasks, telemetry, dry_run
+        self._consumer, self._tasks, self._telemetry, self._dry_run = (
+            consumer,
+            tasks,
+            telemetry,
+            dry_run,
+        )
         self._ledger = Ledger()
         self._committed: dict[Partition, int] = {}
         self._awaiting_commit: list[tuple[Record, Callable[[], None]]] = []
         self._work: set[asyncio.Task[None]] = set()
-        self._upkeep = [tasks.create_task(self._keep_committing()), tasks.create_task(self._keep_measuring())]
+        self._upkeep = [
+            tasks.create_task(self._keep_committing()),
+            tasks.create_task(self._keep_measuring()),
+        ]
 
-    async def poll(self, dispatch: Callable[[list[Record], "Assignment"], None], max_in_flight: int) -> None:
+    async def poll(
+        self, dispatch: Callable[[list[Record], "Assignment"], None], max_in_flight: int
+    ) -> None:
         ledger = self._ledger
         full = ledger.records >= max_in_flight or ledger.bytes >= _MOST_BYTES_IN_FLIGHT
         records, positions = await self.reader.poll(paused=full)
@@ -101,7 +111,9 @@ class Assignment:
         offsets = {TopicPartition(*partition): offset for partition, offset in moved.items()}
         # CommitFailedError means that a rebalance has begun, and the new owner repeats the work.
         with suppress(CommitFailedError):
-            if not await self._reaches_broker(self._commit, self._consumer.commit(offsets), COMMIT_DEADLINE):
+            if not await self._reaches_broker(
+                self._commit, self._consumer.commit(offsets), COMMIT_DEADLINE
+            ):
                 return
             self._committed |= moved
             waiting, self._awaiting_commit = self._awaiting_commit, []
@@ -124,7 +136,8 @@ class Assignment:
         for partition, offset in self._ledger.committable().items():
             metrics.lag.labels(*partition).set(max(readable[partition] - offset, 0))
         gaps = (
-            (consumer.highwater(tp) or 0) - (consumer.last_stable_offset(tp) or 0) for tp in self.partitions
+            (consumer.highwater(tp) or 0) - (consumer.last_stable_offset(tp) or 0)
+            for tp in self.partitions
         )
         metrics.open_transaction.set(sum(gaps))
 

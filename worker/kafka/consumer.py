@@ -9,11 +9,11 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import NoOffsetForPartitionError
 
 from worker.errors import Outage
-from worker.events import Record
 from worker.kafka.assignment import COMMIT_DEADLINE, DRAIN_DEADLINE, Assignment
 from worker.kafka.clients import Clients
 from worker.kafka.topics import ensure_dead_letter_topic, ensure_request_topic, visible_topics
 from worker.retry import backoff
+from worker.rules.events import Record
 from worker.settings import Settings
 from worker.telemetry import Telemetry
 
@@ -75,10 +75,14 @@ class Consumer:
             request_timeout_ms=_REQUEST_TIMEOUT * 1000,
         )
         async with client as consumer, asyncio.TaskGroup() as tasks:
-            listener = _Listener(lambda partitions: self._assign(consumer, partitions, tasks), self._drain)
+            listener = _Listener(
+                lambda partitions: self._assign(consumer, partitions, tasks), self._drain
+            )
             try:
                 if self._dry_run:  # starts at the group's offsets, without joining it
-                    consumer.assign([partition for partitions in topics.values() for partition in partitions])
+                    consumer.assign(
+                        [partition for partitions in topics.values() for partition in partitions]
+                    )
                     self._assign(consumer, consumer.assignment(), tasks)
                 else:
                     consumer.subscribe(list(topics), listener=listener)
@@ -116,10 +120,15 @@ class Consumer:
                 await consumer.getmany(timeout_ms=20)
 
     def _assign(
-        self, consumer: AIOKafkaConsumer, partitions: Collection[TopicPartition], tasks: asyncio.TaskGroup
+        self,
+        consumer: AIOKafkaConsumer,
+        partitions: Collection[TopicPartition],
+        tasks: asyncio.TaskGroup,
     ) -> None:
         if not self._stopping:
-            self._assignment = Assignment(consumer, partitions, tasks, self._telemetry, dry_run=self._dry_run)
+            self._assignment = Assignment(
+                consumer, partitions, tasks, self._telemetry, dry_run=self._dry_run
+            )
             self._telemetry.log.info("partitions assigned", count=len(partitions))
 
     async def _drain(self) -> None:
@@ -152,7 +161,9 @@ class Consumer:
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
     def __init__(
-        self, assign: Callable[[Collection[TopicPartition]], None], drain: Callable[[], Awaitable[None]]
+        self,
+        assign: Callable[[Collection[TopicPartition]], None],
+        drain: Callable[[], Awaitable[None]],
     ) -> None:
         self._assign, self._drain = assign, drain
         self.active = True

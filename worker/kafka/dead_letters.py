@@ -32,7 +32,10 @@ class Pending:
         return sum(self.ends.values()) - sum(self.starts.values())
 
     async def read(self, *, first_only: bool = False) -> AsyncIterator[list[Letter]]:
-        ends = {tp: min(end, self.starts[tp] + 1) if first_only else end for tp, end in self.ends.items()}
+        ends = {
+            tp: min(end, self.starts[tp] + 1) if first_only else end
+            for tp, end in self.ends.items()
+        }
         self.consumer.resume(*ends)
         async for records in read_between(self.consumer, self.starts, ends):
             yield [Letter.stored_as(record) for record in records]
@@ -40,7 +43,11 @@ class Pending:
 
 class DeadLetters:
     def __init__(self, clients: Clients, retrier: Retrier) -> None:
-        self._clients, self._retrier, self._topic = clients, retrier, clients.settings.dead_letter_topic
+        self._clients, self._retrier, self._topic = (
+            clients,
+            retrier,
+            clients.settings.dead_letter_topic,
+        )
 
     async def send(self, letters: Sequence[Letter]) -> None:
         """Return once every letter is acknowledged."""
@@ -56,19 +63,25 @@ class DeadLetters:
             if partitions:
                 consumer.assign(partitions)
             yield Pending(
-                consumer, await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+                consumer,
+                await consumer.beginning_offsets(partitions),
+                await consumer.end_offsets(partitions),
             )
 
     async def remove_before(self, offsets: Mapping[TopicPartition, int]) -> None:
         async with self._clients.admin() as admin:
-            await admin.delete_records({tp: RecordsToDelete(offset) for tp, offset in offsets.items()})
+            await admin.delete_records(
+                {tp: RecordsToDelete(offset) for tp, offset in offsets.items()}
+            )
 
     async def _send(self, unsent: dict[int, Letter]) -> None:
         # Letters are rare, so each batch gets a new producer, with no state left from an outage.
         try:
             await ensure_dead_letter_topic(self._clients)
             async with self._clients.producer() as producer:
-                receipts = {number: await self._queue(producer, letter) for number, letter in unsent.items()}
+                receipts = {
+                    number: await self._queue(producer, letter) for number, letter in unsent.items()
+                }
                 await asyncio.wait(receipts.values(), timeout=_SEND_DEADLINE)
                 for number, receipt in receipts.items():
                     if receipt.done() and not receipt.exception():
@@ -88,10 +101,16 @@ class DeadLetters:
                 await (await self._queue(producer, letter.truncated()))
 
     async def _queue(self, producer: AIOKafkaProducer, letter: Letter) -> asyncio.Future[object]:
-        value = b"" if letter.key is None and letter.value is None else letter.value  # aiokafka needs one
+        value = (
+            b"" if letter.key is None and letter.value is None else letter.value
+        )  # aiokafka needs one
         try:
             receipt: asyncio.Future[object] = await producer.send(
-                self._topic, value, letter.key, timestamp_ms=letter.timestamp, headers=list(letter.headers)
+                self._topic,
+                value,
+                letter.key,
+                timestamp_ms=letter.timestamp,
+                headers=list(letter.headers),
             )
         except MessageSizeTooLargeError:  # over the client's own limit
             return await self._queue(producer, letter.truncated())

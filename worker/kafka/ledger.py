@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from worker.events import Record
+from worker.rules.events import Record
 
 Partition = tuple[str, int]
 
@@ -41,5 +41,9 @@ class Ledger:
 
 
 def _size(record: Record) -> int:
-    headers = sum(len(name) + len(value or b"") for name, value in record.headers) if record.headers else 0
+    headers = (
+        sum(len(name) + len(value or b"") for name, value in record.headers)
+        if record.headers
+        else 0
+    )
     return len(record.value or b"") + len(record.key or b"") + headers

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from worker.errors import Rejection
-from worker.events import Record
+from worker.rules.events import Record
+from worker.rules.rejections import Rejection
 
 _DLT = "kafka_dlt-"
 _FAILURE = (f"{_DLT}exception-fqcn", f"{_DLT}exception-message")
@@ -51,7 +51,9 @@ class Letter:
         }
         headers = [header for header in record.headers if not header[0].startswith(_DLT)]
         headers += [(f"{_DLT}original-{name}", value) for name, value in origin.items()]
-        return cls(record.key, record.value, tuple(headers), int(time.time() * 1000)).failed(rejection)
+        return cls(record.key, record.value, tuple(headers), int(time.time() * 1000)).failed(
+            rejection
+        )
 
     @classmethod
     def stored_as(cls, record: Record) -> Self:
@@ -67,7 +69,9 @@ class Letter:
         """For a topic that will not take it whole. Its headers still lead to the original."""
         headers = [header for header in self.headers if header[0].startswith(_DLT)]
         key, value = (part and part[:_KEPT_WHEN_TRUNCATED] for part in (self.key, self.value))
-        return replace(self, key=key, value=value, headers=(*headers, ("bpm-cleanup-truncated", b"true")))
+        return replace(
+            self, key=key, value=value, headers=(*headers, ("bpm-cleanup-truncated", b"true"))
+        )
 
     @property
     def reason(self) -> str:
@@ -76,7 +80,11 @@ class Letter:
     @property
     def message(self) -> str:
         """Empty for another program's letter, whose message might quote the record."""
-        return "" if self.reason == "other" else self._header("exception-message").decode(errors="replace")
+        return (
+            ""
+            if self.reason == "other"
+            else self._header("exception-message").decode(errors="replace")
+        )
 
     @property
     def original(self) -> Original:

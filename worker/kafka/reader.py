@@ -14,7 +14,7 @@ from aiokafka.errors import (
 )
 
 from worker.errors import Outage
-from worker.events import Record
+from worker.rules.events import Record
 from worker.telemetry import Telemetry
 
 _RECORDS_PER_POLL = 10_000
@@ -23,7 +23,10 @@ _SEARCH_FOR, _RETRY_UNDECODABLE_AFTER = 3, 30
 
 class Reader:
     def __init__(
-        self, consumer: AIOKafkaConsumer, partitions: Collection[TopicPartition], telemetry: Telemetry
+        self,
+        consumer: AIOKafkaConsumer,
+        partitions: Collection[TopicPartition],
+        telemetry: Telemetry,
     ) -> None:
         self._consumer, self._partitions, self._telemetry = consumer, partitions, telemetry
         self.revoked = self.started = False
@@ -51,7 +54,11 @@ class Reader:
                 await self._start()
             else:
                 self._throttle(paused)
-                await (self._poll_each(records) if self._searching() else self._poll_all(records, paused))
+                await (
+                    self._poll_each(records)
+                    if self._searching()
+                    else self._poll_all(records, paused)
+                )
         except NoOffsetForPartitionError:
             pass  # `_start` has dealt with it, or is about to
         except OffsetOutOfRangeError as error:
@@ -76,7 +83,9 @@ class Reader:
 
     def _throttle(self, paused: bool) -> None:
         now = time.monotonic()
-        held = {tp for tp, since in self._undecodable.items() if now - since < _RETRY_UNDECODABLE_AFTER}
+        held = {
+            tp for tp, since in self._undecodable.items() if now - since < _RETRY_UNDECODABLE_AFTER
+        }
         held = set(self._partitions) if paused else held
         were_held = self._consumer.paused()
         self._consumer.pause(*held - were_held)

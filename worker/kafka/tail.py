@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from worker.errors import Rejection
-from worker.events import End, Start, read_history
 from worker.kafka.clients import Clients
 from worker.kafka.topics import read_between, visible_topics
+from worker.rules.events import End, Start, read_history
+from worker.rules.rejections import Rejection
 
 _OFFSETS_PER_PARTITION = 2000
 
@@ -15,7 +15,10 @@ async def started_and_not_ended(clients: Clients) -> set[str]:
     running: set[str] = set()
     async with clients.consumer(fetch_max_wait_ms=50) as consumer:
         consumer.assign(partitions)
-        firsts, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+        firsts, ends = (
+            await consumer.beginning_offsets(partitions),
+            await consumer.end_offsets(partitions),
+        )
         starts = {tp: max(firsts[tp], ends[tp] - _OFFSETS_PER_PARTITION) for tp in partitions}
         async for records in read_between(consumer, starts, ends):
             for record in records:

@@ -10,8 +10,8 @@ from aiokafka.errors import TopicAlreadyExistsError, TopicAuthorizationFailedErr
 from aiokafka.protocol.produce import ProduceRequest
 
 from worker.errors import Outage
-from worker.events import Record
 from worker.kafka.clients import LARGEST_RECORD, Clients
+from worker.rules.events import Record
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,18 @@ async def visible_topics(clients: Clients) -> dict[str, Topic]:
     async with clients.admin() as admin:
         topics = {
             topic["topic"]: Topic(
-                [TopicPartition(topic["topic"], partition["partition"]) for partition in topic["partitions"]],
+                [
+                    TopicPartition(topic["topic"], partition["partition"])
+                    for partition in topic["partitions"]
+                ],
                 max((len(partition["replicas"]) for partition in topic["partitions"]), default=1),
             )
             for topic in await admin.describe_topics()
         }
     if (history := clients.settings.topic) not in topics:
         raise Outage(
-            "kafka", f"topic {history} does not exist, or this user may not see it: check kafka.topic"
+            "kafka",
+            f"topic {history} does not exist, or this user may not see it: check kafka.topic",
         )
     return topics
 
@@ -51,12 +55,16 @@ async def ensure_request_topic(clients: Clients) -> None:
     await _ensure(clients, clients.settings.request_topic, None, {})
 
 
-async def _ensure(clients: Clients, name: str, partitions: int | None, config: dict[str, str]) -> None:
+async def _ensure(
+    clients: Clients, name: str, partitions: int | None, config: dict[str, str]
+) -> None:
     topics = await visible_topics(clients)
     if name in topics:
         return
     history = topics[clients.settings.topic]
-    new = NewTopic(name, partitions or len(history.partitions), history.replication, topic_configs=config)
+    new = NewTopic(
+        name, partitions or len(history.partitions), history.replication, topic_configs=config
+    )
     async with clients.admin() as admin:
         await _create(admin, new)
         async with asyncio.timeout(10):
@@ -79,14 +87,20 @@ async def check_may_write(clients: Clients, partition: TopicPartition) -> None:
         raise Outage("kafka", f"this user may not write to {partition.topic}")
 
 
-async def _create(admin: AIOKafkaAdminClient, topic: NewTopic, *, validate_only: bool = False) -> None:
-    for _, code, *_ in (await admin.create_topics([topic], validate_only=validate_only)).topic_errors:
+async def _create(
+    admin: AIOKafkaAdminClient, topic: NewTopic, *, validate_only: bool = False
+) -> None:
+    for _, code, *_ in (
+        await admin.create_topics([topic], validate_only=validate_only)
+    ).topic_errors:
         if code and code != TopicAlreadyExistsError.errno:
             raise Outage("kafka", f"cannot create topic {topic.name}: {for_code(code).__name__}")
 
 
 async def read_between(
-    consumer: AIOKafkaConsumer, starts: Mapping[TopicPartition, int], ends: Mapping[TopicPartition, int]
+    consumer: AIOKafkaConsumer,
+    starts: Mapping[TopicPartition, int],
+    ends: Mapping[TopicPartition, int],
 ) -> AsyncIterator[list[Record]]:
     """The records of the consumer's assigned partitions, from `starts` up to `ends`."""
     for partition, start in starts.items():
@@ -99,7 +113,9 @@ async def read_between(
         if idle_polls > 100:
             raise Outage("kafka", "no answer in time")
         positions |= moved
-        consumer.pause(*(partition for partition in unread if positions[partition] >= ends[partition]))
+        consumer.pause(
+            *(partition for partition in unread if positions[partition] >= ends[partition])
+        )
         if records := [
             record for tp, batch in polled.items() for record in batch if record.offset < ends[tp]
         ]:

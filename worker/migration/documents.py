@@ -2,7 +2,7 @@
 
 import msgspec
 
-from worker.ownership import FORMS, MESSAGES, Kind, Ownership
+from worker.rules.names import FORMS, MESSAGES, Kind, Ownership
 
 _CLASSES = {
     FORMS: "com.epam.digital.data.platform.storage.form.model.FormDataRedis",
@@ -26,7 +26,9 @@ def key_for(name: str, ownership: Ownership) -> str | None:
     for key in (f"{FORMS}:{name}", f"{MESSAGES}:{name}"):
         kind = ownership.keys.claim(key).kind
         # `process/{id}/{fileId}` is an uploaded file, even if it happens to be JSON.
-        if kind in _MIGRATED and (kind is not Kind.TASK_FORM or ownership.marks_permanent_bucket(name)):
+        if kind in _MIGRATED and (
+            kind is not Kind.TASK_FORM or ownership.marks_permanent_bucket(name)
+        ):
             return key
     return None
 

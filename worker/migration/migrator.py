@@ -9,11 +9,11 @@ from functools import partial
 from worker.migration import writer
 from worker.migration.documents import hash_for, key_for
 from worker.migration.writer import Form
-from worker.ownership import START_KINDS, Kind, Ownership
+from worker.rules.names import START_KINDS, Kind, Ownership
 from worker.stores.objects import deleting
-from worker.stores.redis_master import RedisMaster
-from worker.stores.s3 import S3
-from worker.stores.s3_xml import Entry
+from worker.stores.redis.master import RedisMaster
+from worker.stores.s3.bucket import S3
+from worker.stores.s3.pages import Entry
 from worker.sweep.inventory import Progress
 from worker.sweep.liveness import Liveness, Verdict
 from worker.sweep.spool import Spool
@@ -68,7 +68,9 @@ class Migrator:
 
     def is_dead(self, entry: Entry, liveness: Liveness) -> bool:
         key = key_for(entry.key, self.ownership)
-        return key is not None and liveness.judge(key, self.ownership.keys.claim(key)) is Verdict.DEAD
+        return (
+            key is not None and liveness.judge(key, self.ownership.keys.claim(key)) is Verdict.DEAD
+        )
 
     async def copy(self, progress: Progress, *, delete_after: bool) -> None:
         async for forms in self._read(self.needed, progress, "Copying"):
@@ -78,7 +80,11 @@ class Migrator:
                 self.tally.counts["copied"] += sum(form.written for form in forms)
             self.tally.counts["already_in_redis"] += sum(not form.written for form in forms)
             if delete_after:
-                same = set(await self.redis.durably("migrate_verify", partial(writer.verified, forms=forms)))
+                same = set(
+                    await self.redis.durably(
+                        "migrate_verify", partial(writer.verified, forms=forms)
+                    )
+                )
                 for form in forms:
                     if form not in same:
                         self.tally.add("differs_in_redis", form.entry)
@@ -91,7 +97,9 @@ class Migrator:
                 [form.entry for form in forms if self.is_dead(form.entry, liveness)], "dead_deleted"
             )
 
-    async def _read(self, spool: Spool[Entry], progress: Progress, step: str) -> AsyncIterator[list[Form]]:
+    async def _read(
+        self, spool: Spool[Entry], progress: Progress, step: str
+    ) -> AsyncIterator[list[Form]]:
         for waiting in spool.pages():
             while before := len(waiting):
                 yield await self._read_some(waiting)

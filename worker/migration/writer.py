@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from worker.errors import Refusal
-from worker.ownership import FORMS, id_set_entries, index_set
-from worker.stores.redis_node import Command, Node
-from worker.stores.s3_xml import Entry
+from worker.rules.names import FORMS, id_set_entries, index_set
+from worker.stores.redis.node import Command, Node
+from worker.stores.s3.pages import Entry
 
 _MEMORY_SHARE = 0.8
 _OVERHEAD_PER_FORM = 1024
@@ -59,7 +59,9 @@ async def verified(node: Node, forms: Sequence[Form]) -> list[Form]:
 
 def _listings(forms: Sequence[Form]) -> list[Command]:
     id_sets = id_set_entries(form.key for form in forms)
-    commands: list[Command] = [("SADD", name, *entries) for name, entries in id_sets.items() if entries]
+    commands: list[Command] = [
+        ("SADD", name, *entries) for name, entries in id_sets.items() if entries
+    ]
     return commands + [
         ("SADD", index_set(form.indexed_under), form.key) for form in forms if form.indexed_under
     ]

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from worker.errors import BadUsage, describe
-from worker.events import END_STATES, EndState
+from worker.rules.events import END_STATES, EndState
 from worker.settings import values
 
 PREFIX = "BPM_CLEANUP_"
@@ -220,14 +220,26 @@ class Settings(Block):
             "ceph.secret-key": self.ceph.secret_key.get_secret_value().strip(),
             "engine.dsn": self.engine.dsn,
         }
-        missing = [name for name, value in required.items() if not value and name.startswith(blocks)]
+        missing = [
+            name for name, value in required.items() if not value and name.startswith(blocks)
+        ]
         if missing:
-            variables = (PREFIX + name.upper().replace(".", "__").replace("-", "_") for name in missing)
+            variables = (
+                PREFIX + name.upper().replace(".", "__").replace("-", "_") for name in missing
+            )
             raise BadUsage(
                 f"missing {', '.join(missing)}: add to the config file, or set {', '.join(variables)}"
             )
-        for block, tls in {"kafka": self.kafka.tls, "redis": self.redis.tls, "ceph": self.ceph.tls}.items():
-            files = {name.replace("_", "-"): path for name, path in tls if name.endswith("_file") and path}
+        for block, tls in {
+            "kafka": self.kafka.tls,
+            "redis": self.redis.tls,
+            "ceph": self.ceph.tls,
+        }.items():
+            files = {
+                name.replace("_", "-"): path
+                for name, path in tls
+                if name.endswith("_file") and path
+            }
             if files and any(name.startswith(block) for name in blocks):
                 try:
                     tls.context()

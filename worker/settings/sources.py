@@ -42,7 +42,9 @@ def _from_file(file: Path | None) -> Iterator[tuple[_Name, object]]:
     try:
         for document in yaml.compose_all(file.read_bytes(), yaml.SafeLoader):
             yield from _flatten(document, (), set())
-    except yaml.MarkedYAMLError as error:  # printed whole, it would quote the line, which may hold a secret
+    except (
+        yaml.MarkedYAMLError
+    ) as error:  # printed whole, it would quote the line, which may hold a secret
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise BadUsage(f"{file}, line {line}: not valid YAML: {error.problem}") from None
     except yaml.YAMLError:
@@ -57,7 +59,9 @@ def _flatten(node: yaml.Node, name: _Name, seen: set[_Name]) -> Iterator[tuple[_
         for key, value in node.value:
             child = (*name, *str(key.value).replace("-", "_").split("."))
             if child in seen:
-                raise BadUsage(f"{_spell(child)} is set twice, again on line {key.start_mark.line + 1}")
+                raise BadUsage(
+                    f"{_spell(child)} is set twice, again on line {key.start_mark.line + 1}"
+                )
             seen.add(child)
             yield from _flatten(value, child, seen)
     elif not name:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr
 
-from worker.patterns import Pattern
+from worker.rules.patterns import Pattern
 from worker.schedule import Schedule
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -18,11 +18,17 @@ def seconds(text: object) -> float:
     # A bare 10 could mean seconds or minutes.
     if not re.fullmatch(f"0|({_DURATION_PART})+", str(text)):
         raise ValueError("write a duration with its unit, such as 30s, 10m, 1h30m or 30d")
-    return sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, str(text)))
+    return sum(
+        float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, str(text))
+    )
 
 
 def _split_commas(value: object) -> object:
-    return [item.strip() for item in value.split(",") if item.strip()] if isinstance(value, str) else value
+    return (
+        [item.strip() for item in value.split(",") if item.strip()]
+        if isinstance(value, str)
+        else value
+    )
 
 
 def _shaped(regex: str, advice: str) -> AfterValidator:
@@ -42,7 +48,9 @@ def _url(*schemes: str) -> AfterValidator:
         except ValueError:  # its message can quote a password
             valid = False
         if not valid:
-            raise ValueError(f"write it as {' or '.join(f'{scheme}://host:port' for scheme in schemes)}")
+            raise ValueError(
+                f"write it as {' or '.join(f'{scheme}://host:port' for scheme in schemes)}"
+            )
         return value
 
     return AfterValidator(check)
@@ -62,7 +70,9 @@ Commas = BeforeValidator(_split_commas)
 Duration = Annotated[float, PlainValidator(seconds)]
 Address = Annotated[str, _shaped(r"[\w.:\[\]-]+:\d{1,5}", "write each address as host:port")]
 Addresses = Annotated[tuple[Address, ...], Commas]
-Topic = Annotated[str, _shaped(r"[A-Za-z0-9._-]{1,249}", "a topic name has letters, digits, . _ and - only")]
+Topic = Annotated[
+    str, _shaped(r"[A-Za-z0-9._-]{1,249}", "a topic name has letters, digits, . _ and - only")
+]
 BUCKET_NAME = r"[A-Za-z0-9._-]{3,255}"
 BucketName = Annotated[
     str, _shaped(BUCKET_NAME, "a bucket name has letters, digits, . _ and -, and no tenant")

@@ -1,8 +1,8 @@
 """A quick look for the names that only a permanent bucket has."""
 
 from worker.errors import Refusal
-from worker.ownership import FILES, Ownership
-from worker.stores.s3 import S3
+from worker.rules.names import FILES, Ownership
+from worker.stores.s3.bucket import S3
 
 
 async def refuse_permanent_bucket(s3: S3, ownership: Ownership) -> None:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 import asyncpg
 
 from worker.errors import Outage, describe
-from worker.ids import UUID
-from worker.ownership import START_VARIABLES
 from worker.retry import Retrier
+from worker.rules.ids import UUID
+from worker.rules.names import START_VARIABLES
 
 _Result = TypeVar("_Result")
 _QUERY_DEADLINE, _SNAPSHOT_DEADLINE = 10, 300
@@ -89,7 +89,9 @@ class Engine:
             async for instance, root in connection.cursor(_ALL_INSTANCES, prefetch=2000):
                 if root or instance not in snapshot.roots:
                     snapshot.roots[instance] = root or instance
-            async for instance, name, text in connection.cursor(_ALL_VARIABLES, UUID, prefetch=2000):
+            async for instance, name, text in connection.cursor(
+                _ALL_VARIABLES, UUID, prefetch=2000
+            ):
                 snapshot.held.update(names_in(text))
                 if name in START_VARIABLES:
                     snapshot.start_variables.append(Variable(instance, name, text))
@@ -137,7 +139,9 @@ class Engine:
                 server_settings={"application_name": "bpm-cleanup"},
             )
         except ValueError:  # its message can quote the password
-            raise Outage("engine", "engine.dsn is not a valid URL: percent-encode the password") from None
+            raise Outage(
+                "engine", "engine.dsn is not a valid URL: percent-encode the password"
+            ) from None
 
 
 def _refuse_if(unfit: str | None) -> None:

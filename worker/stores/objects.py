@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
-from worker.stores.s3 import S3
-from worker.stores.s3_xml import Entry
+from worker.stores.s3.bucket import S3
+from worker.stores.s3.pages import Entry
 
 Report = Callable[[Entry, str | None], None]
 """Told of each version, with the store's error code if it stays."""

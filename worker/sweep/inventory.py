@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
 
-from worker.ownership import KEYSPACES, Ownership
-from worker.stores.redis_master import RedisMaster
-from worker.stores.redis_node import Node
-from worker.stores.s3 import S3
-from worker.stores.s3_xml import Entry, Marker
+from worker.rules.names import KEYSPACES, Ownership
+from worker.stores.redis.master import RedisMaster
+from worker.stores.redis.node import Node
+from worker.stores.s3.bucket import S3
+from worker.stores.s3.pages import Entry, Marker
 from worker.sweep.spool import Spool
 
 Progress = Callable[[str, int], None]
@@ -25,7 +25,9 @@ class Names:
     uploads: Spool[Entry] = field(default_factory=Spool)
 
 
-async def list_redis(redis: RedisMaster, ownership: Ownership, names: Names, progress: Progress) -> None:
+async def list_redis(
+    redis: RedisMaster, ownership: Ownership, names: Names, progress: Progress
+) -> None:
     async def one_pass(node: Node) -> None:
         names.keys, names.entries = Spool(), Spool()
         async for page in node.pages("SCAN", match=ownership.scan_glob):
@@ -48,8 +50,12 @@ async def list_bucket(s3: S3, names: Names, progress: Progress) -> None:
 
 
 async def keys_still_stored(redis: RedisMaster, keys: list[str], *, as_entries: bool) -> list[str]:
-    commands = [("SISMEMBER", *key.split(":", 1)) if as_entries else ("EXISTS", key) for key in keys]
-    return list(compress(keys, await redis.call("sweep_recheck", partial(Node.pipeline, commands=commands))))
+    commands = [
+        ("SISMEMBER", *key.split(":", 1)) if as_entries else ("EXISTS", key) for key in keys
+    ]
+    return list(
+        compress(keys, await redis.call("sweep_recheck", partial(Node.pipeline, commands=commands)))
+    )
 
 
 async def objects_still_stored(s3: S3, entries: list[Entry]) -> list[Entry]:

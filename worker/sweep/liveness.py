@@ -3,8 +3,8 @@
 import re
 from enum import Enum, auto
 
-from worker.ids import UUID, is_uuid
-from worker.ownership import START_KINDS, Claim, Kind, Ownership
+from worker.rules.ids import UUID, is_uuid
+from worker.rules.names import START_KINDS, Claim, Kind, Ownership
 from worker.stores.engine import Snapshot
 
 _has_uuid = re.compile(UUID, re.IGNORECASE).search
@@ -44,7 +44,9 @@ class Liveness:
         if kind in START_KINDS or kind is Kind.MIGRATION_DRAFT:
             return Verdict.DEAD
         # Anything else in that place could be a definition key or an author's own word.
-        return Verdict.DEAD if kind is not Kind.PERMANENT and is_uuid(owner) else Verdict.UNRECOGNISED
+        return (
+            Verdict.DEAD if kind is not Kind.PERMANENT and is_uuid(owner) else Verdict.UNRECOGNISED
+        )
 
     def _is_held(self, name: str) -> bool:
         """Variables hold a key's name without its keyspace."""

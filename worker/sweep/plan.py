@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from worker.ownership import Kind
+from worker.rules.names import Kind
 from worker.sweep.inventory import Names
 from worker.sweep.liveness import Verdict
 
@@ -48,4 +48,7 @@ class Plan:
         return "failed" if self.ceph.failed else "ok"
 
     def summary(self) -> dict[str, object]:
-        return {"outcome": self.outcome, **{name: vars(store) for name, store in self.stores.items()}}
+        return {
+            "outcome": self.outcome,
+            **{name: vars(store) for name, store in self.stores.items()},
+        }

@@ -4,13 +4,13 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import partial
 
-from worker.ids import is_uuid
-from worker.ownership import Kind, Ownership, in_keyspaces
-from worker.stores import keys
-from worker.stores.redis_master import RedisMaster
-from worker.stores.redis_node import chunks
-from worker.stores.s3 import S3
-from worker.stores.s3_xml import Entry
+from worker.rules.ids import is_uuid
+from worker.rules.names import Kind, Ownership, in_keyspaces
+from worker.stores.redis import keys
+from worker.stores.redis.master import RedisMaster
+from worker.stores.redis.node import chunks
+from worker.stores.s3.bucket import S3
+from worker.stores.s3.pages import Entry
 from worker.sweep.inventory import Names, Progress, keys_still_stored, objects_still_stored
 from worker.sweep.liveness import Liveness, Verdict
 from worker.sweep.plan import Plan
@@ -20,9 +20,13 @@ async def protect_indexed(redis: RedisMaster, ownership: Ownership, liveness: Li
     """Add the members of running instances' index sets to what is live."""
     instances = {instance for pair in liveness.snapshot.roots.items() for instance in pair}
     for chunk in chunks(instances):
-        for members in await redis.call("sweep_index", partial(keys.index_members, instances=chunk)):
+        for members in await redis.call(
+            "sweep_index", partial(keys.index_members, instances=chunk)
+        ):
             liveness.indexed.update(
-                key for key in members or () if ownership.keys.claim(key).owner not in liveness.running
+                key
+                for key in members or ()
+                if ownership.keys.claim(key).owner not in liveness.running
             )
 
 
@@ -50,11 +54,17 @@ class Planner:
             plan.ceph.dead.update(Kind.UNFINISHED_UPLOAD for _ in found)
         for page in listed.keys.take_pages():
             kinds = await self._dead_keys(page, count_the_rest=True)
-            dead.keys.add(stored := await keys_still_stored(self.redis, list(kinds), as_entries=False))
+            dead.keys.add(
+                stored := await keys_still_stored(self.redis, list(kinds), as_entries=False)
+            )
             plan.redis.dead.update(map(kinds.__getitem__, stored))
         for page in listed.entries.take_pages():
-            kinds = await self._dead_keys(page, count_the_rest=False)  # their keys are counted already
-            dead.entries.add(stored := await keys_still_stored(self.redis, list(kinds), as_entries=True))
+            kinds = await self._dead_keys(
+                page, count_the_rest=False
+            )  # their keys are counted already
+            dead.entries.add(
+                stored := await keys_still_stored(self.redis, list(kinds), as_entries=True)
+            )
             plan.redis.dead.update(Kind.ID_SET_ENTRY for _ in stored)
         plan.bucket_holds_live_data = not self._bucket_owners.isdisjoint(self.liveness.running)
         return plan

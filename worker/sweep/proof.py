@@ -4,11 +4,11 @@ from functools import partial
 
 from worker.kafka.clients import Clients
 from worker.kafka.tail import started_and_not_ended
-from worker.ownership import Ownership
 from worker.retry import Retrier
-from worker.stores import keys
+from worker.rules.names import Ownership
 from worker.stores.engine import Engine
-from worker.stores.redis_master import RedisMaster
+from worker.stores.redis import keys
+from worker.stores.redis.master import RedisMaster
 from worker.sweep.liveness import Liveness, names_in
 
 

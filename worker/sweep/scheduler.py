@@ -15,7 +15,12 @@ _RELOAD_EVERY = 2
 
 class Scheduler:
     def __init__(
-        self, sweeper: Sweeper, telemetry: Telemetry, reload: Callable[[], Sweep | None], *, dry_run: bool
+        self,
+        sweeper: Sweeper,
+        telemetry: Telemetry,
+        reload: Callable[[], Sweep | None],
+        *,
+        dry_run: bool,
     ) -> None:
         """`reload` gives the sweep's settings if the config file has changed since it was last called."""
         self._sweeper, self._log, self._metrics = sweeper, telemetry.log, telemetry.metrics
@@ -65,7 +70,9 @@ class Scheduler:
             edited = self._reload()
         except BadUsage as error:
             self._metrics.config_valid.set(0)
-            self._log.error("the edited config file is broken; the old schedule stays", error=str(error))
+            self._log.error(
+                "the edited config file is broken; the old schedule stays", error=str(error)
+            )
             return False
         if edited is None:
             return False

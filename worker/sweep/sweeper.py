@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from functools import partial
 
 from worker.kafka.clients import Clients
-from worker.ownership import Ownership
 from worker.retry import Retrier
+from worker.rules.names import Ownership
 from worker.settings import Settings
-from worker.stores import keys
 from worker.stores.engine import Engine
 from worker.stores.objects import deleting
-from worker.stores.redis_master import RedisMaster
-from worker.stores.redis_node import Node
-from worker.stores.s3 import S3
-from worker.stores.s3_xml import Entry
+from worker.stores.redis import keys
+from worker.stores.redis.master import RedisMaster
+from worker.stores.redis.node import Node
+from worker.stores.s3.bucket import S3
+from worker.stores.s3.pages import Entry
 from worker.sweep.inventory import Names, Progress, list_bucket, list_redis
 from worker.sweep.plan import Plan
 from worker.sweep.planner import Planner, protect_indexed
@@ -37,7 +37,9 @@ class Sweeper:
     retrier: Retrier
     metrics: Metrics
 
-    async def plan(self, grace: float, *, force: bool = False, progress: Progress = no_progress) -> Plan:
+    async def plan(
+        self, grace: float, *, force: bool = False, progress: Progress = no_progress
+    ) -> Plan:
         await self.engine.running([])  # fail now, not after the wait
         listed = Names()
         async with asyncio.TaskGroup() as tasks:
@@ -56,15 +58,26 @@ class Sweeper:
 
         plan.redis.refusal, plan.ceph.refusal = stale or foreign, stale
         if plan.bucket_is_permanent:
-            plan.ceph.refusal = "the bucket holds names of legal evidence, so it looks like a permanent one"
-        elif not (force or stale or plan.bucket_holds_live_data or (plan.bucket_shares_ids and not foreign)):
-            plan.ceph.refusal = "the bucket has no file of a running instance, and no id of a proven Redis"
+            plan.ceph.refusal = (
+                "the bucket holds names of legal evidence, so it looks like a permanent one"
+            )
+        elif not (
+            force
+            or stale
+            or plan.bucket_holds_live_data
+            or (plan.bucket_shares_ids and not foreign)
+        ):
+            plan.ceph.refusal = (
+                "the bucket has no file of a running instance, and no id of a proven Redis"
+            )
         for store in plan.stores.values():
             store.refusal = store.refusal if store.dead else None
         return plan
 
     async def carry_out(self, plan: Plan, progress: Progress = no_progress) -> None:
-        if (delay := self.settings.cleanup.delay) and (plan.redis.may_delete or plan.ceph.may_delete):
+        if (delay := self.settings.cleanup.delay) and (
+            plan.redis.may_delete or plan.ceph.may_delete
+        ):
             # An instance may have ended a moment before the snapshot.
             progress(f"Waiting {delay:g} s, for cleanup.delay", 0)
             await asyncio.sleep(delay)

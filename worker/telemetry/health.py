@@ -21,17 +21,23 @@ class Health:
         self.logs_outages = True
 
     def obstacles(self) -> list[str]:
-        return sorted({str(outage) for outage in self._outages.values()} | ({self.not_started or ""} - {""}))
+        return sorted(
+            {str(outage) for outage in self._outages.values()} | ({self.not_started or ""} - {""})
+        )
 
     def failing(self, operation: Hashable, outage: Outage) -> None:
         self._outages[operation] = outage
         self._metrics.store_up.labels(outage.store).set(0)
         self._metrics.retries.labels(outage.store).inc()
         now = time.monotonic()
-        self._logged = {text: at for text, at in self._logged.items() if now - at < _REPEAT_LOG_AFTER}
+        self._logged = {
+            text: at for text, at in self._logged.items() if now - at < _REPEAT_LOG_AFTER
+        }
         if self.logs_outages and str(outage) not in self._logged:
             self._logged[str(outage)] = now
-            self._log.warning("store unavailable; work waits", store=outage.store, cause=outage.cause)
+            self._log.warning(
+                "store unavailable; work waits", store=outage.store, cause=outage.cause
+            )
 
     def working(self, operation: Hashable, store: str) -> None:
         was_failing = self._outages.pop(operation, None)

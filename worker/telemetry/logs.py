@@ -18,7 +18,9 @@ def make_logger(settings: Log, stream: TextIO) -> FilteringBoundLogger:
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper("%H:%M:%S", utc=False),
             # repr() keeps control characters in stored names away from the terminal.
-            structlog.dev.ConsoleRenderer(colors=stream.isatty(), repr_native_str=True, sort_keys=False),
+            structlog.dev.ConsoleRenderer(
+                colors=stream.isatty(), repr_native_str=True, sort_keys=False
+            ),
         ]
     # Built directly, because structlog's own configuration is process-wide.
     logger: Any = structlog.make_filtering_bound_logger(settings.level)
@@ -28,7 +30,9 @@ def make_logger(settings: Log, stream: TextIO) -> FilteringBoundLogger:
 
 def _as_json(_: object, level: str, event: EventDict) -> str:
     now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    return json.dumps({"@timestamp": now, "level": level.upper(), "message": event.pop("event"), **event})
+    return json.dumps(
+        {"@timestamp": now, "level": level.upper(), "message": event.pop("event"), **event}
+    )
 
 
 class LibraryLogs(logging.Handler):

@@ -5,8 +5,9 @@ from typing import TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from worker.errors import Rejection
-from worker.ownership import Kind
+from worker.rules.names import Kind
+from worker.rules.rejections import Rejection
+from worker.rules.verdicts import Wait
 
 STORES = ("kafka", "redis", "ceph", "engine")
 
@@ -22,14 +23,26 @@ class Metrics:
             Counter,
             "records",
             "Records handled, by outcome.",
-            outcome=("cleaned", "still_running", "dead_lettered", "dry_run", "skipped", "sweep_requested"),
+            outcome=(
+                "cleaned",
+                "still_running",
+                "dead_lettered",
+                "dry_run",
+                "skipped",
+                "sweep_requested",
+            ),
         )
-        self.keys_deleted = self._make(Counter, "keys_deleted", "Redis keys deleted, by events and sweeps.")
+        self.keys_deleted = self._make(
+            Counter, "keys_deleted", "Redis keys deleted, by events and sweeps."
+        )
         self.objects_deleted = self._make(
             Counter, "objects_deleted", "Object versions deleted, by events and sweeps."
         )
         self.empty_ends = self._make(
-            Counter, "empty_ends", "Cleaned instances that had nothing in a store.", store=("redis", "ceph")
+            Counter,
+            "empty_ends",
+            "Cleaned instances that had nothing in a store.",
+            store=("redis", "ceph"),
         )
         self.start_keys = self._make(
             Counter,
@@ -38,7 +51,9 @@ class Metrics:
             outcome=("recorded", "dropped"),
         )
         self.permanent_objects = self._make(
-            Counter, "permanent_objects", "Objects met, and kept, that are named like legal evidence."
+            Counter,
+            "permanent_objects",
+            "Objects met, and kept, that are named like legal evidence.",
         )
         self.erasure = self._histogram(
             "erasure_seconds",
@@ -50,17 +65,27 @@ class Metrics:
         )
 
         self.lag = self._make(
-            Gauge, "lag_records", "Readable offsets past the first unfinished record.", topic=(), partition=()
+            Gauge,
+            "lag_records",
+            "Readable offsets past the first unfinished record.",
+            topic=(),
+            partition=(),
         )
         self.open_transaction = self._make(
-            Gauge, "open_transaction_records", "Offsets that an open producer transaction holds back."
+            Gauge,
+            "open_transaction_records",
+            "Offsets that an open producer transaction holds back.",
         )
-        self.in_flight = self._make(Gauge, "in_flight_records", "Records read and not yet finished.")
+        self.in_flight = self._make(
+            Gauge, "in_flight_records", "Records read and not yet finished."
+        )
         self.oldest_in_flight = self._make(
             Gauge, "oldest_in_flight_seconds", "Time since the oldest unfinished record was read."
         )
         self.expired = self._make(
-            Counter, "expired_offsets", "Offsets that Kafka's retention removed before they were read."
+            Counter,
+            "expired_offsets",
+            "Offsets that Kafka's retention removed before they were read.",
         )
 
         self.dead_letters = self._make(
@@ -78,7 +103,9 @@ class Metrics:
             "When the oldest pending dead letter expires, or 0 if there is none.",
         )
 
-        self.store_up = self._make(Gauge, "store_up", "0 while a server fails us, otherwise 1.", store=())
+        self.store_up = self._make(
+            Gauge, "store_up", "0 while a server fails us, otherwise 1.", store=()
+        )
         self.retries = self._make(
             Counter, "retries", "Failed tries that will be repeated.", store=(*STORES, "instance")
         )
@@ -97,13 +124,19 @@ class Metrics:
             Counter, "sweeps", "Sweeps, by outcome.", outcome=("ok", "refused", "failed")
         )
         self.sweep_success = self._make(
-            Gauge, "sweep_last_success_timestamp_seconds", "When this replica last finished a sweep, or 0."
+            Gauge,
+            "sweep_last_success_timestamp_seconds",
+            "When this replica last finished a sweep, or 0.",
         )
         self.sweep_due = self._make(
-            Gauge, "sweep_last_due_timestamp_seconds", "When the schedule last called for a sweep, or 0."
+            Gauge,
+            "sweep_last_due_timestamp_seconds",
+            "When the schedule last called for a sweep, or 0.",
         )
         self.sweep_next = self._make(
-            Gauge, "sweep_next_timestamp_seconds", "When the next sweep is due, or 0 without a schedule."
+            Gauge,
+            "sweep_next_timestamp_seconds",
+            "When the next sweep is due, or 0 without a schedule.",
         )
         self.sweep_leftovers = self._make(
             Counter,
@@ -117,10 +150,53 @@ class Metrics:
             "Names of no known shape in the last sweep.",
             store=("redis", "ceph"),
         )
-        self.config_valid = self._make(Gauge, "config_valid", "0 while an edit of the config file is broken.")
+        self.unexplained_names = self._make(
+            Gauge,
+            "unexplained_names",
+            "Names that the last sweep could not explain. Only a reviewed plan deletes them.",
+            store=("redis", "ceph"),
+        )
+        self.unexplained_bytes = self._make(
+            Gauge, "unexplained_bytes", "The size of those names.", store=("redis", "ceph")
+        )
+        self.start_keys_held_back = self._make(
+            Gauge,
+            "start_keys_held_back",
+            "Start keys that the last sweep left because Redis holds unexplained task forms.",
+        )
+
+        self.waiting = self._make(
+            Gauge, "waiting_instances", "Ended instances whose data waits, by reason.", reason=Wait
+        )
+        self.oldest_overdue = self._make(
+            Gauge,
+            "oldest_overdue_seconds",
+            "How long the oldest erasure that nothing holds up has been due.",
+        )
+        self.holds = self._make(Gauge, "holds", "Legal holds in force.")
+        self.paused = self._make(Gauge, "paused", "1 while deletion is paused.")
+        self.mismatch = self._make(
+            Gauge, "journal_mismatch", "1 while the journal does not fit this registry."
+        )
+        self.journal_bytes = self._make(
+            Gauge, "journal_bytes", "The journal's size in the engine's database, with its indexes."
+        )
+
+        self.build_info = self._make(
+            Gauge,
+            "build_info",
+            "Always 1. The labels give the version, and whether this is a dry run.",
+            version=(),
+            dry_run=(),
+        )
+        self.config_valid = self._make(
+            Gauge, "config_valid", "0 while an edit of the config file is broken."
+        )
         self.config_valid.set(1)
 
-    def _make(self, kind: type[_Metric], name: str, description: str, /, **labels: Iterable[str]) -> _Metric:
+    def _make(
+        self, kind: type[_Metric], name: str, description: str, /, **labels: Iterable[str]
+    ) -> _Metric:
         metric = kind(f"bpm_cleanup_{name}", description, list(labels), registry=self.registry)
         # A series must exist at 0, or Prometheus misses its first increase.
         for known_values in labels.values():
@@ -128,5 +204,9 @@ class Metrics:
                 metric.labels(value)
         return metric
 
-    def _histogram(self, name: str, description: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
-        return Histogram(f"bpm_cleanup_{name}", description, labels, registry=self.registry, buckets=buckets)
+    def _histogram(
+        self, name: str, description: str, buckets: tuple[float, ...], *labels: str
+    ) -> Histogram:
+        return Histogram(
+            f"bpm_cleanup_{name}", description, labels, registry=self.registry, buckets=buckets
+        )

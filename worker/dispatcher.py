@@ -9,11 +9,11 @@ from worker.cleanup.batcher import Batcher
 from worker.cleanup.cleaner import Cleaner
 from worker.cleanup.job import Job
 from worker.cleanup.start_data import StartDataRecorder
-from worker.errors import CleanupFailed, Rejection, RequestRefused
-from worker.events import End, Record, Start, SweepRequest, read_history, read_request
 from worker.kafka.assignment import Assignment
 from worker.kafka.dead_letters import DeadLetters
 from worker.kafka.letters import Letter
+from worker.rules.events import End, Record, Start, SweepRequest, read_history, read_request
+from worker.rules.rejections import CleanupFailed, Rejection, RequestRefused
 from worker.settings import Settings
 from worker.telemetry import Telemetry
 
@@ -43,7 +43,11 @@ class Dispatcher:
         unfinished, jobs, starts, rejected, sweeps = [], [], [], [], 0
         for record in records:
             try:
-                event = read_history(record, states) if record.topic == history else read_request(record)
+                event = (
+                    read_history(record, states)
+                    if record.topic == history
+                    else read_request(record)
+                )
                 if event is None:
                     continue
                 if isinstance(event, End):
@@ -58,7 +62,9 @@ class Dispatcher:
             except Rejection as rejection:
                 rejected.append((record, rejection.with_traceback(None)))
             unfinished.append(record)
-        self._metrics.records.labels("skipped").inc(len(records) - len(jobs) - len(rejected) - sweeps)
+        self._metrics.records.labels("skipped").inc(
+            len(records) - len(jobs) - len(rejected) - sweeps
+        )
         assignment.begin(unfinished)
         if jobs:
             assignment.spawn(self._cleaner.clean(jobs, partial(self._settle, assignment)))
@@ -87,7 +93,11 @@ class Dispatcher:
         for record, rejection in rejected:
             place = {"topic": record.topic, "partition": record.partition, "offset": record.offset}
             self._log.warning(
-                "record rejected", outcome=outcome, reason=rejection.reason, error=str(rejection), **place
+                "record rejected",
+                outcome=outcome,
+                reason=rejection.reason,
+                error=str(rejection),
+                **place,
             )
         assignment.finish([record for record, _ in rejected])
 
@@ -95,7 +105,11 @@ class Dispatcher:
         self._finish(assignment, [job for job in jobs if not job.fault])
         failed = [job for job in jobs if job.fault]
         await self._dead_letter(
-            [(job.record, CleanupFailed(job.fault.cause)) for job in failed if job.record and job.fault]
+            [
+                (job.record, CleanupFailed(job.fault.cause))
+                for job in failed
+                if job.record and job.fault
+            ]
         )
         self._finish(assignment, failed)
 

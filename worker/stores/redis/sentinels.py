@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from worker.errors import Outage
 from worker.settings.model import Redis
-from worker.stores.redis_node import Node
+from worker.stores.redis.node import Node
 
 Address = tuple[str, int]
 _TIMEOUT = 2
@@ -33,18 +33,24 @@ class Sentinels:
         for gone in self._nodes.keys() - known:
             await self._nodes.pop(gone).close()
         masters = {(view["ip"], int(view["port"])) for view in answers.values()}
-        if len(masters) > 1 or any("failover_in_progress" in view["flags"] for view in answers.values()):
+        if len(masters) > 1 or any(
+            "failover_in_progress" in view["flags"] for view in answers.values()
+        ):
             raise Outage("redis", "a failover is in progress")
         return masters.pop()
 
-    async def _ask(self, addresses: set[Address], *, needed: bool = True) -> dict[Node, dict[str, str]]:
+    async def _ask(
+        self, addresses: set[Address], *, needed: bool = True
+    ) -> dict[Node, dict[str, str]]:
         answers, outages = {}, []
 
         async def ask(node: Node) -> None:
             try:
                 views = map(_as_dict, await node.command("SENTINEL", "MASTERS"))
                 if not (view := next((view for view in views if view["name"] == self._name), None)):
-                    raise node.outage(f"watches no master named {self._name!r}: check redis.sentinel.master")
+                    raise node.outage(
+                        f"watches no master named {self._name!r}: check redis.sentinel.master"
+                    )
                 answers[node] = view
             except Outage as outage:
                 outages.append(outage.cause)
@@ -58,14 +64,22 @@ class Sentinels:
         for sentinel in sentinels:
             with suppress(Outage):
                 views = map(_as_dict, await sentinel.command("SENTINEL", "SENTINELS", self._name))
-                return {(view["ip"], int(view["port"])) for view in views if "s_down" not in view["flags"]}
+                return {
+                    (view["ip"], int(view["port"]))
+                    for view in views
+                    if "s_down" not in view["flags"]
+                }
         return set()
 
     def _node(self, address: Address) -> Node:
         if address not in self._nodes:
             login = self._settings.sentinel
             self._nodes[address] = Node(
-                *address, self._settings.tls, _TIMEOUT, username=login.username, password=login.secret
+                *address,
+                self._settings.tls,
+                _TIMEOUT,
+                username=login.username,
+                password=login.secret,
             )
         return self._nodes[address]
 

@@ -8,8 +8,8 @@ from urllib.parse import unquote, urlsplit
 from worker.errors import Outage
 from worker.retry import Retrier
 from worker.settings.model import Redis
-from worker.stores.redis_node import Node
-from worker.stores.sentinels import Sentinels
+from worker.stores.redis.node import Node
+from worker.stores.redis.sentinels import Sentinels
 
 _Result = TypeVar("_Result")
 _TIMEOUT = 5
@@ -74,9 +74,18 @@ class RedisMaster:
             host, port = await self._sentinels.master()
             return Node(host, port, settings.tls, _TIMEOUT, **login)
         url = urlsplit(settings.url.get_secret_value() if settings.url else "")
-        login = {name: value or unquote(getattr(url, name) or "") or None for name, value in login.items()}
-        tls = settings.tls.model_copy(update={"enabled": True}) if url.scheme == "rediss" else settings.tls
-        return Node(url.hostname or "", url.port or 6379, tls, _TIMEOUT, db=int(url.path[1:] or 0), **login)
+        login = {
+            name: value or unquote(getattr(url, name) or "") or None
+            for name, value in login.items()
+        }
+        tls = (
+            settings.tls.model_copy(update={"enabled": True})
+            if url.scheme == "rediss"
+            else settings.tls
+        )
+        return Node(
+            url.hostname or "", url.port or 6379, tls, _TIMEOUT, db=int(url.path[1:] or 0), **login
+        )
 
     async def _await_replicas(self, node: Node, history: tuple[str, str]) -> None:
         # The platform's ACL forbids WAIT, which would also miss deletes made by an earlier try.

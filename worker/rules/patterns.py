@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Self
 
-from worker.ids import ID
+from worker.rules.ids import ID
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 
-from worker.ownership import id_set_entries, index_set
-from worker.stores.redis_node import PAGE, Node, chunks
+from worker.rules.names import id_set_entries, index_set
+from worker.stores.redis.node import PAGE, Node, chunks
 
 
 async def index_members(node: Node, instances: Sequence[str]) -> list[list[str] | None]:
     """The members of each instance's index set, or None where that key is not a set."""
-    first_pages = (("SSCAN", index_set(instance), "0", "COUNT", str(PAGE)) for instance in instances)
+    first_pages = (
+        ("SSCAN", index_set(instance), "0", "COUNT", str(PAGE)) for instance in instances
+    )
     members: list[list[str] | None] = []
-    for instance, reply in zip(instances, await node.pipeline(first_pages, ("WRONGTYPE",)), strict=True):
+    for instance, reply in zip(
+        instances, await node.pipeline(first_pages, ("WRONGTYPE",)), strict=True
+    ):
         if reply is None or reply[0] == "0":
             members.append(reply and reply[1])
         else:
-            members.append([key async for page in node.pages("SSCAN", index_set(instance)) for key in page])
+            members.append(
+                [key async for page in node.pages("SSCAN", index_set(instance)) for key in page]
+            )
     return members
 
 
@@ -36,15 +42,21 @@ async def count_existing(node: Node, groups: Sequence[Sequence[str]]) -> list[in
 async def remove_id_set_entries(node: Node, keys: Iterable[str]) -> int:
     entries = id_set_entries(keys)
     return sum(
-        await node.pipeline(("SREM", name, *chunk) for name in entries for chunk in chunks(entries[name]))
+        await node.pipeline(
+            ("SREM", name, *chunk) for name in entries for chunk in chunks(entries[name])
+        )
     )
 
 
 async def _count(node: Node, verb: str, groups: Sequence[Sequence[str]]) -> list[int]:
     parts = [
-        (n, group[at : at + PAGE]) for n, group in enumerate(groups) for at in range(0, len(group), PAGE)
+        (n, group[at : at + PAGE])
+        for n, group in enumerate(groups)
+        for at in range(0, len(group), PAGE)
     ]
     counts = [0] * len(groups)
-    for (n, _), count in zip(parts, await node.pipeline((verb, *keys) for _, keys in parts), strict=True):
+    for (n, _), count in zip(
+        parts, await node.pipeline((verb, *keys) for _, keys in parts), strict=True
+    ):
         counts[n] += count
     return counts

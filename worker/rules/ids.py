@@ -3,7 +3,7 @@
 import re
 from typing import Self
 
-from worker.errors import InvalidId
+from worker.rules.rejections import InvalidId
 
 ID = "[A-Za-z0-9][A-Za-z0-9-]{0,63}"
 UUID = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
@@ -19,5 +19,7 @@ class InstanceId(str):
 
     def __new__(cls, value: object) -> Self:
         if not isinstance(value, str) or not _is_id(value):
-            raise InvalidId("an instance id is 1 to 64 letters, digits or hyphens, with no hyphen first")
+            raise InvalidId(
+                "an instance id is 1 to 64 letters, digits or hyphens, with no hyphen first"
+            )
         return super().__new__(cls, value)

@@ -4,10 +4,10 @@ import asyncio
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Collection, Sequence
 
-from worker.ids import InstanceId
-from worker.patterns import Pattern
-from worker.stores.s3 import S3, START
-from worker.stores.s3_xml import Entry, Marker
+from worker.rules.ids import InstanceId
+from worker.rules.patterns import Pattern
+from worker.stores.s3.bucket import S3, START
+from worker.stores.s3.pages import Entry, Marker
 
 Sink = Callable[[list[Entry]], Awaitable[None]]
 
@@ -21,7 +21,9 @@ _RANGES, _PREFIXES_PER_RANGE = 4, 1000
 _CONCURRENT_PREFIXES = 16
 
 
-async def list_instances(s3: S3, pattern: Pattern, instances: Collection[InstanceId], sink: Sink) -> None:
+async def list_instances(
+    s3: S3, pattern: Pattern, instances: Collection[InstanceId], sink: Sink
+) -> None:
     """Pass each entry under the instances' prefixes to `sink` once, mixed with some of their neighbours'."""
     prefixes = sorted(pattern.prefix(InstanceId(instance)) for instance in instances)
     size = max(_PREFIXES_PER_RANGE, len(prefixes) // _RANGES + 1)
@@ -35,8 +37,12 @@ async def _list_range(s3: S3, head: str, prefixes: Sequence[str], sink: Sink) ->
     while len(prefixes) - done >= _FEWEST_FOR_A_RANGE:
         first, last = prefixes[done], prefixes[-1]
         # A marker is exclusive, and the prefix itself can be an object: a folder.
-        entries, following = await s3.page(head, marker if marker.key >= first else Marker(first[:-1]), limit)
-        await sink([entry for entry in entries if first <= entry.key and entry.key[: len(last)] <= last])
+        entries, following = await s3.page(
+            head, marker if marker.key >= first else Marker(first[:-1]), limit
+        )
+        await sink(
+            [entry for entry in entries if first <= entry.key and entry.key[: len(last)] <= last]
+        )
         if following is None:
             return
         marker, before = following, done
@@ -56,7 +62,9 @@ async def _list_each(s3: S3, prefixes: Sequence[str], listed_up_to: Marker, sink
 
     async def work() -> None:
         for prefix in waiting:
-            async for entries in s3.pages(prefix, listed_up_to if listed_up_to.key >= prefix else START):
+            async for entries in s3.pages(
+                prefix, listed_up_to if listed_up_to.key >= prefix else START
+            ):
                 await sink(entries)
 
     async with asyncio.TaskGroup() as tasks:

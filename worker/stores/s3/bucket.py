@@ -11,7 +11,7 @@ from botocore.parsers import ResponseParserError
 
 from worker.errors import Outage, describe
 from worker.retry import Retrier
-from worker.stores.s3_xml import Entry, Marker, Page, parse_page
+from worker.stores.s3.pages import Entry, Marker, Page, parse_page
 
 START = Marker()
 _DEADLINE = 20
@@ -32,7 +32,9 @@ class S3:
     async def page(self, prefix: str, after: Marker = START, limit: int = 1000) -> Page:
         """Versions, whether or not the bucket is versioned: one way to list, and no state to go stale."""
         markers = {"KeyMarker": after.key, "VersionIdMarker": after.version}
-        return await self._list("list_object_versions", after, Prefix=prefix, MaxKeys=limit, **markers)
+        return await self._list(
+            "list_object_versions", after, Prefix=prefix, MaxKeys=limit, **markers
+        )
 
     async def pages(self, prefix: str, after: Marker = START) -> AsyncIterator[list[Entry]]:
         marker: Marker | None = after
@@ -44,7 +46,9 @@ class S3:
         marker: Marker | None = START
         while marker is not None:
             markers = {"KeyMarker": marker.key, "UploadIdMarker": marker.version}
-            entries, marker = await self._list("list_multipart_uploads", marker, Prefix=prefix, **markers)
+            entries, marker = await self._list(
+                "list_multipart_uploads", marker, Prefix=prefix, **markers
+            )
             yield entries
 
     async def abort_upload(self, upload: Entry) -> None:
@@ -62,7 +66,9 @@ class S3:
         return content
 
     async def has_object_lock(self) -> bool:
-        reply = await self._call("get_object_lock_configuration", ("ObjectLockConfigurationNotFoundError",))
+        reply = await self._call(
+            "get_object_lock_configuration", ("ObjectLockConfigurationNotFoundError",)
+        )
         return "ObjectLockConfiguration" in reply
 
     async def delete(self, entries: Sequence[Entry]) -> dict[str, str]:
@@ -82,7 +88,9 @@ class S3:
 
     async def _confirm_may_delete(self, folder: str) -> None:
         # No instance owns this name, as an id has no underscore. Naming the version leaves no delete marker.
-        for code in (await self._delete([Entry(f"{folder}/_bpm_cleanup_probe/none", "null")])).values():
+        for code in (
+            await self._delete([Entry(f"{folder}/_bpm_cleanup_probe/none", "null")])
+        ).values():
             raise self._outage("delete_objects", code)
 
     async def _delete(self, entries: Sequence[Entry]) -> dict[str, str]:
@@ -98,9 +106,12 @@ class S3:
                 )
                 refused[key] = reply.get("Refused", "")
         if together:
-            reply = await self._request("delete_objects", Delete={"Objects": together, "Quiet": True})
+            reply = await self._request(
+                "delete_objects", Delete={"Objects": together, "Quiet": True}
+            )
             refused |= {
-                error.get("Key", ""): error.get("Code", "Unknown") for error in reply.get("Errors", ())
+                error.get("Key", ""): error.get("Code", "Unknown")
+                for error in reply.get("Errors", ())
             }
         return {key: code for key, code in refused.items() if code not in ("", "404", *_GONE)}
 
@@ -108,14 +119,18 @@ class S3:
         given: dict[str, Any] = {name: value for name, value in parameters.items() if value}
 
         async def attempt() -> Page:
-            page = parse_page((await self._request(operation, EncodingType="url", **given))["RawBody"])
+            page = parse_page(
+                (await self._request(operation, EncodingType="url", **given))["RawBody"]
+            )
             if page.next is not None and (page.next == after or page.next.key < after.key):
                 raise Outage("ceph", "a truncated listing made no progress")
             return page
 
         return await self._retrier.call("ceph", operation, attempt)
 
-    async def _call(self, operation: str, refusals: Sequence[str], **parameters: object) -> dict[str, Any]:
+    async def _call(
+        self, operation: str, refusals: Sequence[str], **parameters: object
+    ) -> dict[str, Any]:
         return await self._retrier.call(
             "ceph", operation, lambda: self._request(operation, refusals, **parameters)
         )
@@ -143,10 +158,12 @@ class S3:
         except (BotoCoreError, aiohttp.ClientError, OSError) as error:
             # botocore's own message is a URL, different for every request; the cause is beneath it.
             raise Outage(
-                "ceph", describe(error.__context__ or error if isinstance(error, BotoCoreError) else error)
+                "ceph",
+                describe(error.__context__ or error if isinstance(error, BotoCoreError) else error),
             ) from None
 
     def _outage(self, operation: str, code: str) -> Outage:
         return Outage(
-            "ceph", f"{operation} on {self.bucket}: {code}; {_ADVICE.get(code, '')}".removesuffix("; ")
+            "ceph",
+            f"{operation} on {self.bucket}: {code}; {_ADVICE.get(code, '')}".removesuffix("; "),
         )

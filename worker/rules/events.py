@@ -10,8 +10,8 @@ from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 
-from worker.errors import UnknownState, UnreadableRecord
-from worker.ids import InstanceId
+from worker.rules.ids import InstanceId
+from worker.rules.rejections import UnknownState, UnreadableRecord
 
 EndState = Literal["COMPLETED", "EXTERNALLY_TERMINATED", "INTERNALLY_TERMINATED"]
 END_STATES: tuple[EndState, ...] = ("COMPLETED", "EXTERNALLY_TERMINATED", "INTERNALLY_TERMINATED")

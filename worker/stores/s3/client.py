@@ -23,7 +23,9 @@ async def s3_client(settings: Ceph) -> AsyncIterator[Any]:
             return aiohttp.TCPConnector(ssl=settings.tls.context(), **self._connector_args)
 
     session = get_session()
-    session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)  # none is used
+    session.get_component("response_parser_factory").set_parser_defaults(
+        timestamp_parser=str
+    )  # none is used
     async with aioboto3.Session(botocore_session=session).client(
         "s3",
         endpoint_url=settings.http_endpoint,

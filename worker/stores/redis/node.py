@@ -57,7 +57,9 @@ class Node:
     async def command(self, *command: str) -> Any:
         return (await self.pipeline([command]))[0]
 
-    async def pipeline(self, commands: Iterable[Command], tolerate: tuple[str, ...] = ()) -> list[Any]:
+    async def pipeline(
+        self, commands: Iterable[Command], tolerate: tuple[str, ...] = ()
+    ) -> list[Any]:
         """The replies, without MULTI. An error whose code is in `tolerate` gives None."""
         replies = []
         for chunk in chunks(commands, _COMMANDS_PER_TRIP):
@@ -80,7 +82,9 @@ class Node:
         """The pages of a SCAN or SSCAN. They may be empty, and may repeat names."""
         cursor = None
         while cursor != "0":
-            cursor, names = await self.command(*command, cursor or "0", "MATCH", match, "COUNT", str(PAGE))
+            cursor, names = await self.command(
+                *command, cursor or "0", "MATCH", match, "COUNT", str(PAGE)
+            )
             yield names
 
     async def _round_trip(self, commands: list[Command], tolerate: tuple[str, ...]) -> list[Any]:

@@ -57,13 +57,16 @@ def parse_page(body: bytes) -> Page:
     if truncated == "false":
         return Page(entries, None)
     if truncated != "true":
-        raise Outage("ceph", "a listing did not say whether it is complete: check ceph.http-endpoint")
+        raise Outage(
+            "ceph", "a listing did not say whether it is complete: check ceph.http-endpoint"
+        )
     if entries:
         return Page(entries, Marker(*entries[-1][:2]))
     # Whether or not the server encoded the marker, the lesser reading skips nothing.
     marker = root.findtext(f"{namespace}NextKeyMarker", "")
     return Page(
-        [], Marker(min(marker, _unquote(marker)), root.findtext(f"{namespace}NextVersionIdMarker", ""))
+        [],
+        Marker(min(marker, _unquote(marker)), root.findtext(f"{namespace}NextVersionIdMarker", "")),
     )
 
 

@@ -5,8 +5,8 @@ from collections.abc import Container, Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from worker.ids import ID, UUID, InstanceId
-from worker.patterns import Pattern
+from worker.rules.ids import ID, UUID, InstanceId
+from worker.rules.patterns import Pattern
 
 FORMS = "bpm-form-submissions"
 MESSAGES = "bpm-message-payloads"
@@ -83,7 +83,9 @@ class _Shapes:
 
 
 class Ownership:
-    def __init__(self, key_patterns: Sequence[Pattern] = (), object_patterns: Sequence[Pattern] = ()) -> None:
+    def __init__(
+        self, key_patterns: Sequence[Pattern] = (), object_patterns: Sequence[Pattern] = ()
+    ) -> None:
         self.keys = _Shapes(_KEY_SHAPES, key_patterns)
         self.objects = _Shapes(_OBJECT_SHAPES, object_patterns)
         self.object_patterns = (FILES, *object_patterns)

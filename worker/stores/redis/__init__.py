@@ -1,0 +1,1 @@
+"""Redis: one node, the master behind the sentinels, and the platform's keys."""

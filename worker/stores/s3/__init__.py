@@ -1,0 +1,1 @@
+"""Ceph's S3 gateway."""
