@@ -18,7 +18,7 @@ engine:
 sweep:
   schedule: off
 cleanup:
-  delay: 1h30m
+  delay: 30m15s
 """
 
 
@@ -38,7 +38,7 @@ def test_values_are_read_as_written(read):
     assert settings.kafka.bootstrap_servers == ("a:9093", "b:9093")
     assert (settings.redis.secret, settings.cleanup.delay, settings.sweep.schedule) == (
         "0123",
-        5400,
+        1815,
         None,
     )
     assert "0123" not in repr(settings)
@@ -120,3 +120,28 @@ def test_a_command_needs_only_its_own_settings(read):
     settings.require("kafka")
     with pytest.raises(BadUsage, match=r"redis\.tls: cannot load"):
         settings.require("redis")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["[{definition: 007, keep: 2h}]", '[{"definition": "007", "keep": "2h"}]'],
+)
+def test_retention_from_a_file_or_a_variable(read, text):
+    engine = "engine: {dsn: 'postgresql://a/b'}\n"
+    settings = read(f"{engine}cleanup: {{retention: {text}}}")
+    assert settings == read(engine, CLEANUP__RETENTION=text)
+    (rule,) = settings.cleanup.retention
+    assert (rule.state, rule.definition, rule.keep) == (None, "007", 7200)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "cleanup: {retention: [{state: COMPLETED, keep: 1d}]}",
+        "cleanup: {delay: 61m}",
+        "engine: {history-dsn: 'postgresql://a/b'}",
+    ],
+)
+def test_what_needs_the_journal_is_refused_without_an_engine(read, content):
+    with pytest.raises(BadUsage, match=r"set engine\.dsn"):
+        read(content)

@@ -1,4 +1,4 @@
-"""Every setting, with its default and its description. docs/settings.md is generated from here."""
+"""Every setting, with its default and description. docs/settings.md is made from here."""
 
 import re
 import ssl
@@ -13,6 +13,7 @@ from worker.rules.events import END_STATES, EndState
 from worker.settings import values
 
 PREFIX = "BPM_CLEANUP_"
+_LONGEST_DELAY_WITHOUT_ENGINE = 3600
 
 
 def _text(default: str) -> Any:
@@ -158,7 +159,30 @@ class Ceph(Block):
 
 class Engine(Block):
     dsn: values.Dsn | None = None
-    """Camunda's PostgreSQL primary. Turns on the engine check, start data, requests and the sweep."""
+    """Camunda's PostgreSQL primary. The journal, start data, requests and the sweep need it."""
+    history_dsn: values.Dsn | None = None
+    """The platform's `process_history` database. It explains what was left before the journal."""
+
+
+class Journal(Block):
+    """The worker's own tables in the engine's database."""
+
+    keep: values.Duration = _text("400d")
+    """How long a receipt is kept. Waiting work and holds never expire."""
+
+
+class RetentionRule(Block):
+    """Keeps the data of the instances that match both `state` and `definition`."""
+
+    state: EndState | None = None
+    definition: values.DefinitionKey | None = None
+    keep: values.Duration
+
+    @model_validator(mode="after")
+    def _selects_something(self) -> Self:
+        if self.state is None and self.definition is None:
+            raise ValueError("give a state, a definition or both; cleanup.delay matches all")
+        return self
 
 
 class Cleanup(Block):
@@ -166,6 +190,8 @@ class Cleanup(Block):
     """The states that end an instance."""
     delay: values.Duration = _text("0")
     """Hold deletion until an end is this old. The sweep waits as long."""
+    retention: Annotated[tuple[RetentionRule, ...], values.YamlText] = ()
+    """Rules such as `{state: ..., definition: ..., keep: 7d}`. The longest that matches wins."""
     key_patterns: values.KeyPatterns = ()
     """Further Redis keys of an instance, as whole key names: `reports:{id}:*`."""
     object_patterns: values.ObjectPatterns = ()
@@ -204,13 +230,27 @@ class Settings(Block):
     redis: Redis = Redis()
     ceph: Ceph = Ceph()
     engine: Engine = Engine()
+    journal: Journal = Journal()
     cleanup: Cleanup = Cleanup()
     sweep: Sweep = Sweep()
     http: Http = Http()
     log: Log = Log()
 
-    def require(self, *blocks: str) -> None:
-        """Check that the blocks that a command uses are complete and that their files load."""
+    @model_validator(mode="after")
+    def _has_engine_where_needed(self) -> Self:
+        if self.engine.dsn:
+            return self
+        fix = "set engine.dsn, or"
+        if self.cleanup.retention:
+            raise ValueError(f"cleanup.retention needs the journal: {fix} remove the rules")
+        if self.engine.history_dsn:
+            raise ValueError(f"engine.history-dsn is of no use alone: {fix} remove it")
+        if self.cleanup.delay > _LONGEST_DELAY_WITHOUT_ENGINE:
+            raise ValueError(f"a cleanup.delay over 1h needs the journal: {fix} shorten it")
+        return self
+
+    def missing(self) -> list[str]:
+        """The settings that have no default and no value."""
         required = {
             "kafka.bootstrap-servers": self.kafka.bootstrap_servers,
             "redis.url": self.redis.url or self.redis.sentinel.nodes,
@@ -220,9 +260,11 @@ class Settings(Block):
             "ceph.secret-key": self.ceph.secret_key.get_secret_value().strip(),
             "engine.dsn": self.engine.dsn,
         }
-        missing = [
-            name for name, value in required.items() if not value and name.startswith(blocks)
-        ]
+        return [name for name, value in required.items() if not value]
+
+    def require(self, *blocks: str) -> None:
+        """Check that the blocks that a command uses are complete and that their files load."""
+        missing = [name for name in self.missing() if name.startswith(blocks)]
         if missing:
             variables = (
                 PREFIX + name.upper().replace(".", "__").replace("-", "_") for name in missing

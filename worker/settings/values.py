@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
+import yaml
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr
 
 from worker.rules.patterns import Pattern
@@ -29,6 +30,16 @@ def _split_commas(value: object) -> object:
         if isinstance(value, str)
         else value
     )
+
+
+def _read_yaml_text(value: object) -> object:
+    """A variable or a secret file can hold a list of rules only as text."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return yaml.load(value, yaml.BaseLoader) or ()
+    except yaml.YAMLError:
+        raise ValueError("write a list, such as [{state: COMPLETED, keep: 7d}]") from None
 
 
 def _shaped(regex: str, advice: str) -> AfterValidator:
@@ -67,6 +78,10 @@ def _parsed(parse: Callable[[str], object]) -> PlainValidator:
 
 
 Commas = BeforeValidator(_split_commas)
+YamlText = BeforeValidator(_read_yaml_text)
+DefinitionKey = Annotated[
+    str, _shaped(r"[^\s*:,]{1,255}", "write one definition key, with no version and no wildcard")
+]
 Duration = Annotated[float, PlainValidator(seconds)]
 Address = Annotated[str, _shaped(r"[\w.:\[\]-]+:\d{1,5}", "write each address as host:port")]
 Addresses = Annotated[tuple[Address, ...], Commas]
