@@ -1,8 +1,10 @@
-"""The engine's database, with Camunda's own schema."""
+"""The engine's database with Camunda's own schema, and a fast simulation that fills it."""
 
+import json
+import uuid
 import zipfile
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,76 +13,257 @@ import asyncpg
 from testbed.servers.jars import CAMUNDA, jars
 from testbed.trees import PERSONAL, Instance
 
-READER, READER_PASSWORD = "bpm_cleanup", "engine-secret"
-_SCHEMA = "org/camunda/bpm/engine/db/create/activiti.postgres.create.engine.sql"
-GRANT = f"""
-    GRANT SELECT (id_, proc_inst_id_, root_proc_inst_id_) ON act_ru_execution TO {READER};
-    GRANT SELECT (proc_inst_id_, execution_id_, name_, text_) ON act_ru_variable TO {READER};"""
+READER = "bpm_cleanup"
+READER_PASSWORD = "engine-secret"
+
+GRANT = (
+    "GRANT SELECT (id_, proc_inst_id_, root_proc_inst_id_) ON act_ru_execution TO bpm_cleanup;\n"
+    "GRANT SELECT (proc_inst_id_, execution_id_, name_, text_, bytearray_id_) "
+    "ON act_ru_variable TO bpm_cleanup;\n"
+    "GRANT SELECT (id_, bytes_) ON act_ge_bytearray TO bpm_cleanup;\n"
+    "GRANT SELECT (proc_inst_id_, root_proc_inst_id_, super_process_instance_id_, "
+    "proc_def_key_, state_, end_time_) ON act_hi_procinst TO bpm_cleanup;\n"
+    "CREATE SCHEMA IF NOT EXISTS bpm_cleanup AUTHORIZATION bpm_cleanup;"
+)
+"""All that the worker's role gets in the engine's database. The docs give the same lines."""
+
+HISTORY_GRANT = (
+    "GRANT SELECT (process_instance_id, super_process_instance_id, process_definition_key, "
+    "state) ON bpm_history_process TO bpm_cleanup;"
+)
+"""All that it gets in the platform's `process_history` database."""
+
+_TEMPLATE = "camunda-template"
+_TEMPLATE_LOCK = 716
+_SCHEMA_FILE = "org/camunda/bpm/engine/db/create/activiti.postgres.create.{}.sql"
+_SCHEMA_PARTS = (
+    "engine",
+    "history",
+    "identity",
+    "case.engine",
+    "case.history",
+    "decision.engine",
+    "decision.history",
+)
+
+_RECORD_HISTORY = """
+    INSERT INTO act_hi_procinst (
+        id_, proc_inst_id_, root_proc_inst_id_, super_process_instance_id_, proc_def_key_,
+        proc_def_id_, state_, business_key_, start_user_id_, start_time_, end_time_)
+    SELECT id, id, root, parent, definition, definition || ':3:91ab', state, $6, $6,
+        localtimestamp, CASE WHEN state <> 'ACTIVE' THEN localtimestamp END
+    FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[])
+        AS given (id, root, parent, definition, state)
+    ON CONFLICT (id_) DO UPDATE SET
+        state_ = excluded.state_,
+        end_time_ = excluded.end_time_,
+        super_process_instance_id_ = excluded.super_process_instance_id_"""
+
+_CREATE_ARCHIVE = """
+    CREATE TABLE bpm_history_process (
+        process_instance_id text PRIMARY KEY,
+        super_process_instance_id text,
+        process_definition_key text,
+        state text,
+        start_time timestamp,
+        end_time timestamp,
+        business_key text,
+        start_user_id text);"""
+
+_ARCHIVE = """
+    INSERT INTO bpm_history_process VALUES ($1, $2, $3, $4, localtimestamp, localtimestamp, $5, $5)
+    ON CONFLICT (process_instance_id) DO UPDATE SET state = excluded.state"""
 
 
 class Camunda:
+    """One registry's engine database. It writes the rows that the real engine would write."""
+
     def __init__(self, server_dsn: str, database: str) -> None:
-        self._server_dsn, self._database = server_dsn, database
+        self.server_dsn = server_dsn
+        self.database = database
+        self._archive = f"{database}-process-history"
         self.reader_dsn = self.reader_dsn_on(server_dsn)
+        self.history_dsn = _reader_dsn(server_dsn, self._archive)
+        """Of the platform's `process_history` database, which `archive` creates."""
+        self.keeps_history = True
+        """False stands for the history level NONE, which leaves act_hi_procinst empty."""
 
     def reader_dsn_on(self, server_dsn: str) -> str:
-        address = urlsplit(server_dsn).netloc.rpartition("@")[2]
-        return f"postgresql://{READER}:{READER_PASSWORD}@{address}/{self._database}"
+        return _reader_dsn(server_dsn, self.database)
 
     async def create(self) -> None:
-        async with _connection(self._server_dsn) as server:
-            if await server.fetchval(
-                "SELECT 1 FROM pg_database WHERE datname = $1", self._database
-            ):
-                return
-            if not await server.fetchval("SELECT 1 FROM pg_roles WHERE rolname = $1", READER):
-                await server.execute(f"CREATE ROLE {READER} LOGIN PASSWORD '{READER_PASSWORD}'")
-            await server.execute(f'CREATE DATABASE "{self._database}"')
-        with zipfile.ZipFile(next(jars(CAMUNDA, alone=True).glob("camunda-engine-*.jar"))) as jar:
-            await self.execute(jar.read(_SCHEMA).decode() + GRANT)
+        async with _connection(self.server_dsn) as server:
+            # Several test processes share one server. The lock ends with the connection.
+            await server.execute("SELECT pg_advisory_lock($1)", _TEMPLATE_LOCK)
+            if not await _exists(server, _TEMPLATE):
+                await self._create_template(server)
+            await server.execute("SELECT pg_advisory_unlock($1)", _TEMPLATE_LOCK)
+            if not await _exists(server, self.database):
+                await _copy(server, _TEMPLATE, self.database)
+
+    async def _create_template(self, server: Any) -> None:
+        if not await server.fetchval("SELECT 1 FROM pg_roles WHERE rolname = $1", READER):
+            await server.execute(f"CREATE ROLE {READER} LOGIN PASSWORD '{READER_PASSWORD}'")
+        engine_jar = next(jars(CAMUNDA, alone=True).glob("camunda-engine-*.jar"))
+        with zipfile.ZipFile(engine_jar) as jar:
+            scripts = [jar.read(_SCHEMA_FILE.format(part)).decode() for part in _SCHEMA_PARTS]
+        # It gets its name last, so that a process killed here leaves no half-made template.
+        draft = _new_name("draft")
+        await server.execute(f'CREATE DATABASE "{draft}"')
+        async with _connection(f"{self.server_dsn}/{draft}") as database:
+            await database.execute("\n".join([*scripts, GRANT]))
+        await server.execute(f'ALTER DATABASE "{draft}" RENAME TO "{_TEMPLATE}"')
 
     async def execute(self, sql: str, *arguments: object) -> None:
+        """Runs as the superuser."""
         async with self._connect() as database:
             await database.execute(sql, *arguments)
+
+    async def fetch(self, sql: str, *arguments: object) -> list[Any]:
+        """Runs as the superuser."""
+        async with self._connect() as database:
+            return list(await database.fetch(sql, *arguments))
 
     async def start(self, instances: Sequence[Instance]) -> None:
         executions = [(i.id, i.id, i.root, None) for i in instances]
         tokens = [(f"{i.id}:token", i.id, i.root, i.id) for i in instances]
-        variables = [
-            (f"{i.id}:{number}", "string", name, i.id, i.id, i.id, text)
-            for i in instances
-            for number, (name, text) in enumerate({"initiator": PERSONAL, **i.variables}.items())
-        ]
         async with self._connect() as database, database.transaction():
-            columns = ["id_", "proc_inst_id_", "root_proc_inst_id_", "parent_id_"]
             await database.copy_records_to_table(
-                "act_ru_execution", records=executions + tokens, columns=columns
+                "act_ru_execution",
+                records=executions + tokens,
+                columns=["id_", "proc_inst_id_", "root_proc_inst_id_", "parent_id_"],
             )
-            columns = [
-                "id_",
-                "type_",
-                "name_",
-                "execution_id_",
-                "proc_inst_id_",
-                "var_scope_",
-                "text_",
-            ]
-            await database.copy_records_to_table(
-                "act_ru_variable", records=variables, columns=columns
-            )
+            await _write_variables(database, instances)
+            await self._record_history(database, instances, ended=False)
 
     async def end(self, instances: Sequence[Instance]) -> None:
+        """An instance that was never started ends as one does inside its starting call."""
+        ids = [instance.id for instance in instances]
         async with self._connect() as database, database.transaction():
+            # This turns the foreign keys' checks off, which would scan other tables.
+            await database.execute("SET LOCAL session_replication_role = replica")
             await database.execute(
-                "SET LOCAL session_replication_role = replica"
-            )  # no foreign-key scans
-            for table in ("act_ru_variable", "act_ru_execution"):
-                await database.execute(
-                    f"DELETE FROM {table} WHERE proc_inst_id_ = ANY($1)", [i.id for i in instances]
-                )
+                """WITH gone AS (
+                    DELETE FROM act_ru_variable WHERE proc_inst_id_ = ANY($1)
+                    RETURNING bytearray_id_)
+                DELETE FROM act_ge_bytearray WHERE id_ IN (SELECT bytearray_id_ FROM gone)""",
+                ids,
+            )
+            await database.execute(
+                "DELETE FROM act_ru_execution WHERE proc_inst_id_ = ANY($1)", ids
+            )
+            await self._record_history(database, instances, ended=True)
 
-    def _connect(self) -> Any:
-        return _connection(f"{self._server_dsn}/{self._database}")
+    async def _record_history(
+        self, database: Any, instances: Sequence[Instance], *, ended: bool
+    ) -> None:
+        if not self.keeps_history:
+            return
+        distinct = {instance.id: instance for instance in instances}.values()
+        await database.execute(
+            _RECORD_HISTORY,
+            [instance.id for instance in distinct],
+            [instance.root for instance in distinct],
+            [instance.parent for instance in distinct],
+            [instance.definition for instance in distinct],
+            [instance.end_state if ended else "ACTIVE" for instance in distinct],
+            PERSONAL,
+        )
+
+    async def forget(self, instances: Sequence[Instance]) -> None:
+        """Remove history rows, as the engine does a day after their root's end."""
+        ids = [instance.id for instance in instances]
+        await self.execute("DELETE FROM act_hi_procinst WHERE proc_inst_id_ = ANY($1)", ids)
+
+    async def archive(self, instances: Sequence[Instance]) -> None:
+        """Write ended rows to `process_history`. The first call creates that database."""
+        async with _connection(self.server_dsn) as server:
+            is_new = not await _exists(server, self._archive)
+            if is_new:
+                await server.execute(f'CREATE DATABASE "{self._archive}"')
+        rows = [(i.id, i.parent, i.definition, i.end_state, PERSONAL) for i in instances]
+        async with _connection(f"{self.server_dsn}/{self._archive}") as database:
+            if is_new:
+                await database.execute(_CREATE_ARCHIVE + HISTORY_GRANT)
+            await database.executemany(_ARCHIVE, rows)
+
+    async def backup(self) -> str:
+        """Copy the whole database, the journal included. Its clients are disconnected."""
+        backup = _new_name("backup")
+        async with _connection(self.server_dsn) as server:
+            await self._shut_clients_out(server)
+            try:
+                await _copy(server, self.database, backup)
+            finally:
+                await server.execute(f'ALTER DATABASE "{self.database}" ALLOW_CONNECTIONS true')
+        return backup
+
+    async def restore(self, backup: str) -> None:
+        """Go back to what `backup` returned. The database's clients are disconnected."""
+        restored = _new_name("restored")
+        replaced = _new_name("replaced")
+        async with _connection(self.server_dsn) as server:
+            await _copy(server, backup, restored)
+            await self._shut_clients_out(server)
+            async with server.transaction():
+                await server.execute(f'ALTER DATABASE "{self.database}" RENAME TO "{replaced}"')
+                await server.execute(f'ALTER DATABASE "{restored}" RENAME TO "{self.database}"')
+            await server.execute(f'DROP DATABASE "{replaced}"')
+
+    async def _shut_clients_out(self, server: Any) -> None:
+        """PostgreSQL copies or renames a database only while nobody is connected to it."""
+        await server.execute(f'ALTER DATABASE "{self.database}" ALLOW_CONNECTIONS false')
+        terminate = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1"
+        # A client that was connecting just then shows only on a later look.
+        for _ in range(2):
+            await server.execute(terminate, self.database)
+            await server.execute("SELECT pg_sleep(0.1)")
+
+    def _connect(self) -> AbstractAsyncContextManager[Any]:
+        return _connection(f"{self.server_dsn}/{self.database}")
+
+
+async def _write_variables(database: Any, instances: Sequence[Instance]) -> None:
+    """Strings go into `text_`. Lists and objects go into act_ge_bytearray, as JSON."""
+    variables: list[tuple[str | None, ...]] = []
+    byte_arrays = []
+    for instance in instances:
+        values = {"initiator": PERSONAL, **instance.variables}
+        for number, (name, value) in enumerate(values.items()):
+            row_id = f"{instance.id}:{number}"
+            owner = (row_id, name, instance.id, instance.id, instance.id)
+            if isinstance(value, str):
+                variables.append((*owner, "string", value, None))
+            else:
+                serializer = "spin://application/json" if isinstance(value, list) else "json"
+                variables.append((*owner, serializer, None, row_id))
+                byte_arrays.append((row_id, json.dumps(value, separators=(",", ":")).encode()))
+    await database.copy_records_to_table(
+        "act_ge_bytearray", records=byte_arrays, columns=["id_", "bytes_"]
+    )
+    owner_columns = ["id_", "name_", "execution_id_", "proc_inst_id_", "var_scope_"]
+    await database.copy_records_to_table(
+        "act_ru_variable",
+        records=variables,
+        columns=[*owner_columns, "type_", "text_", "bytearray_id_"],
+    )
+
+
+def _reader_dsn(server_dsn: str, database: str) -> str:
+    address = urlsplit(server_dsn).netloc.rpartition("@")[2]
+    return f"postgresql://{READER}:{READER_PASSWORD}@{address}/{database}"
+
+
+def _new_name(prefix: str) -> str:
+    return f"{prefix}-{uuid.uuid4().hex[:12]}"
+
+
+async def _exists(server: Any, database: str) -> bool:
+    return bool(await server.fetchval("SELECT 1 FROM pg_database WHERE datname = $1", database))
+
+
+async def _copy(server: Any, source: str, target: str) -> None:
+    await server.execute(f'CREATE DATABASE "{target}" TEMPLATE "{source}"')
 
 
 @asynccontextmanager

@@ -5,6 +5,7 @@ import random
 import uuid
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 FORMS, MESSAGES = "bpm-form-submissions", "bpm-message-payloads"
 PERSONAL = "personal-data-canary"
@@ -38,7 +39,7 @@ class Instance:
     parent: str | None = None
     definition: str = "add-lab"
     end_state: str = "COMPLETED"
-    variables: dict[str, str] = field(default_factory=dict)
+    variables: dict[str, Any] = field(default_factory=dict)
     items: list[Item] = field(default_factory=list)
 
     def record(self, state: str | None) -> bytes:
