@@ -13,7 +13,7 @@ from benchmarks.workload import Workload
 from testbed.deployment import eventually
 from testbed.servers.redis import ADMIN_PASSWORD
 from testbed.trees import index_set
-from worker.stores.redis.node import chunks
+from worker.rules.chunks import chunks
 
 
 async def worker(workload: Workload) -> Figures:

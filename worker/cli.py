@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from worker.invocation import Invocation
 from worker.rules.rejections import Rejection
+from worker.timeouts import Timeouts
 
 if TYPE_CHECKING:
     from worker.commands.dlq import Filter
@@ -101,7 +103,7 @@ def main(
 
     Exit codes: 0 success, 1 a failure or refusal, 2 wrong usage or settings.
     """
-    context.obj = config
+    context.obj = Invocation(config, context.obj or Timeouts())
 
 
 @app.command(epilog=_examples("run --dry-run", "--config config.yaml run"))

@@ -9,25 +9,34 @@ from typing import TypeVar
 
 from worker.errors import Outage
 from worker.telemetry import Telemetry
+from worker.timeouts import Timeouts
 
 _Result = TypeVar("_Result")
 
 
-def backoff(failures: int) -> float:
-    """Seconds to wait: doubling from 0.2 to 5, with jitter."""
-    return min(5.0, 0.1 * 2.0 ** min(failures, 6)) * random.uniform(0.5, 1)
+def backoff(failures: int, timeouts: Timeouts) -> float:
+    """Seconds to wait after this many failures in a row: doubling, with jitter."""
+    doubled = timeouts.first_backoff * 2.0 ** min(failures - 1, 30)
+    return min(doubled, timeouts.longest_backoff) * random.uniform(0.5, 1)
 
 
 class Retrier:
-    def __init__(self, telemetry: Telemetry, patience: float | None = None) -> None:
-        """`patience` is how many seconds an operation may keep failing; None is for ever."""
-        self._health, self._latency = telemetry.health, telemetry.metrics.store_latency
-        self._patience = patience
+    """Repeats an attempt while it raises Outage, and shows the outage meanwhile."""
+
+    def __init__(
+        self, telemetry: Telemetry, timeouts: Timeouts, retry_timeout: float | None = None
+    ) -> None:
+        """`retry_timeout` is how many seconds an operation may keep failing; None is for ever."""
+        self._health = telemetry.health
+        self._latency = telemetry.metrics.store_latency
+        self._timeouts = timeouts
+        self._retry_timeout = float("inf") if retry_timeout is None else retry_timeout
 
     async def call(
         self, store: str, operation: str, attempt: Callable[[], Awaitable[_Result]]
     ) -> _Result:
-        first_try = time.monotonic()
+        give_up_at = time.monotonic() + self._retry_timeout
+        this_call = object()
         try:
             for failures in itertools.count(1):
                 started = time.monotonic()
@@ -35,15 +44,12 @@ class Retrier:
                     result = await attempt()
                     break
                 except Outage as outage:
-                    if (
-                        self._patience is not None
-                        and time.monotonic() - first_try >= self._patience
-                    ):
+                    if time.monotonic() >= give_up_at:
                         raise
-                    self._health.failing(attempt, outage)
-                await asyncio.sleep(backoff(failures))
+                    self._health.failing(this_call, outage)
+                await asyncio.sleep(backoff(failures, self._timeouts))
             self._latency.labels(store, operation).observe(time.monotonic() - started)
-            self._health.working(attempt, store)
+            self._health.working(this_call, store)
             return result
         finally:
-            self._health.abandoned(attempt)
+            self._health.abandoned(this_call)

@@ -12,58 +12,59 @@ from worker.cleanup.start_data import StartDataRecorder
 from worker.dispatcher import Dispatcher
 from worker.errors import Outage
 from worker.kafka.consumer import Consumer
+from worker.kafka.gate import OpenGate
+from worker.kafka.role import Role
 from worker.rules.names import FILES
 from worker.settings.model import Sweep
 from worker.stores.bucket_check import refuse_permanent_bucket
 from worker.sweep.scheduler import Scheduler
-from worker.wiring import Parts
-
-_PROBE_EVERY, _COUNT_LETTERS_EVERY = 5, 60
+from worker.wiring import Clients
 
 
 class Service:
     def __init__(
         self,
-        parts: Parts,
+        clients: Clients,
         cleaner: Cleaner,
         reload: Callable[[], Sweep | None],
         *,
         dry_run: bool,
         sweeps: bool,
     ) -> None:
-        settings, telemetry, engine = parts.settings, parts.telemetry, parts.engine
-        self._parts, self._dry_run = parts, dry_run
+        settings, telemetry, engine = clients.settings, clients.telemetry, clients.engine
+        self._clients, self._dry_run = clients, dry_run
         self._scheduler = self._start_data = None
         if engine and sweeps:
-            self._scheduler = Scheduler(parts.sweeper(engine), telemetry, reload, dry_run=dry_run)
+            self._scheduler = Scheduler(clients.sweeper(engine), telemetry, reload, dry_run=dry_run)
         if engine and not dry_run:
             self._start_data = StartDataRecorder(
-                engine, parts.redis, parts.ownership, telemetry.metrics
+                engine, clients.redis, clients.ownership, telemetry.metrics
             )
         request_sweep = self._scheduler.request if self._scheduler else None
         self._dispatcher = Dispatcher(
             settings,
             telemetry,
             cleaner,
-            parts.dead_letters,
+            clients.dead_letters,
             self._start_data,
             request_sweep,
             dry_run=dry_run,
         )
         self._consumer = Consumer(
-            parts.kafka,
+            clients.kafka,
             settings,
             telemetry,
             self._dispatcher.dispatch,
             cleaner.hurry,
-            dry_run=dry_run,
+            gate=OpenGate(),
+            role=Role.OBSERVER if dry_run else Role.MEMBER,
         )
 
     async def run(self, stop: asyncio.Event) -> None:
         """Until `stop` is set. A task that fails takes the others with it."""
-        log, kafka = self._parts.telemetry.log, self._parts.settings.kafka
+        log, kafka = self._clients.telemetry.log, self._clients.settings.kafka
         log.info("starting", topic=kafka.topic, group=kafka.group_id, dry_run=self._dry_run)
-        if not self._parts.engine:
+        if not self._clients.engine:
             log.warning(
                 "no engine.dsn: start forms cannot be traced and nothing is swept; "
                 "keep the platform's form-data cleaner on"
@@ -76,17 +77,17 @@ class Service:
             working.cancel()
 
     async def _work(self) -> None:
-        parts = self._parts
+        clients = self._clients
         probes: list[Callable[[], Awaitable[object]]] = [
-            parts.redis.probe,
-            partial(parts.s3.page, FILES.head, limit=1),
+            clients.redis.probe,
+            partial(clients.s3.page, FILES.head, limit=1),
         ]
-        if parts.engine:
-            probes.append(partial(parts.engine.running, []))
+        if clients.engine:
+            probes.append(partial(clients.engine.running, []))
         async with asyncio.TaskGroup() as tasks:
             for probe in probes:
-                tasks.create_task(_repeat(probe, _PROBE_EVERY))
-            await refuse_permanent_bucket(parts.s3, parts.ownership)
+                tasks.create_task(_repeat(probe, clients.timeouts.probe_interval))
+            await refuse_permanent_bucket(clients.s3, clients.ownership)
             for task in self._tasks():
                 tasks.create_task(task)
 
@@ -94,23 +95,23 @@ class Service:
         tasks = [
             self._consumer.run(),
             self._dispatcher.run(),
-            _repeat(self._count_letters, _COUNT_LETTERS_EVERY),
+            _repeat(self._count_letters, self._clients.timeouts.dead_letter_count_interval),
         ]
         if self._start_data:
             tasks.append(self._start_data.run())
         if self._scheduler:
             # Exactly one member holds this partition, which makes it the one that fires.
-            first = TopicPartition(self._parts.settings.kafka.request_topic, 0)
+            first = TopicPartition(self._clients.settings.kafka.request_topic, 0)
             tasks.append(self._scheduler.run(partial(self._consumer.holds, first)))
         return tasks
 
     async def _count_letters(self) -> None:
         telemetry, retention = (
-            self._parts.telemetry,
-            self._parts.settings.kafka.dead_letter_retention,
+            self._clients.telemetry,
+            self._clients.settings.kafka.dead_letter_retention,
         )
         try:
-            async with self._parts.dead_letters.pending() as pending:
+            async with self._clients.dead_letters.pending() as pending:
                 written = [
                     letter.timestamp
                     async for batch in pending.read(first_only=True)

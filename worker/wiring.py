@@ -8,7 +8,7 @@ from typing import Any
 from worker.cleanup.cleaner import Cleaner
 from worker.cleanup.key_eraser import KeyEraser
 from worker.cleanup.object_eraser import ObjectEraser
-from worker.kafka.clients import Clients
+from worker.kafka.clients import KafkaClients
 from worker.kafka.dead_letters import DeadLetters
 from worker.retry import Retrier
 from worker.rules.names import Ownership
@@ -19,26 +19,35 @@ from worker.stores.s3.bucket import S3
 from worker.stores.s3.client import s3_client
 from worker.sweep.sweeper import Sweeper
 from worker.telemetry import Telemetry
+from worker.timeouts import Timeouts
 
 
-class Parts:
-    """Nothing connects until it is used."""
+class Clients:
+    """The clients of every server. Nothing connects until it is used."""
 
     def __init__(
-        self, settings: Settings, telemetry: Telemetry, patience: float | None, s3: Any
+        self,
+        settings: Settings,
+        telemetry: Telemetry,
+        timeouts: Timeouts,
+        retry_timeout: float | None,
+        s3: Any,
     ) -> None:
-        self.settings, self.telemetry, self._s3_client = settings, telemetry, s3
+        self.settings = settings
+        self.telemetry = telemetry
+        self.timeouts = timeouts
+        self._s3_client = s3
         self.ownership = Ownership(settings.cleanup.key_patterns, settings.cleanup.object_patterns)
-        self.retrier = Retrier(telemetry, patience)
-        self.kafka = Clients(settings.kafka)
+        self.retrier = Retrier(telemetry, timeouts, retry_timeout)
+        self.kafka = KafkaClients(settings.kafka, timeouts)
         self.dead_letters = DeadLetters(self.kafka, self.retrier)
-        self.redis = RedisMaster(settings.redis, self.retrier)
+        self.redis = RedisMaster(settings.redis, self.retrier, telemetry, timeouts)
         self.s3 = self.bucket(settings.ceph.bucket)
         dsn = settings.engine.dsn
         self.engine = Engine(dsn.get_secret_value(), self.retrier) if dsn else None
 
     def bucket(self, name: str) -> S3:
-        return S3(self._s3_client, name, self.retrier)
+        return S3(self._s3_client, name, self.retrier, self.timeouts)
 
     def sweeper(self, engine: Engine) -> Sweeper:
         metrics = self.telemetry.metrics
@@ -60,7 +69,7 @@ class Parts:
         objects = ObjectEraser(
             self.s3, self.ownership, self.telemetry, self.settings.ceph.delete_batch_size
         )
-        cleaner = Cleaner(keys, objects, self.engine, self.settings, metrics)
+        cleaner = Cleaner(keys, objects, self.engine, self.settings, metrics, self.timeouts)
         async with asyncio.TaskGroup() as tasks:
             running = tasks.create_task(cleaner.run())
             yield cleaner
@@ -69,20 +78,21 @@ class Parts:
 
 @asynccontextmanager
 async def assembled(
-    settings: Settings, telemetry: Telemetry, patience: float | None
-) -> AsyncIterator[Parts]:
-    """`patience` is how many seconds an outage is waited out; None is for ever."""
+    settings: Settings, telemetry: Telemetry, timeouts: Timeouts, retry_timeout: float | None
+) -> AsyncIterator[Clients]:
+    """`retry_timeout` is how many seconds an outage is waited out; None is for ever."""
     async with AsyncExitStack() as stack:
         ceph = settings.ceph
         # Without both keys, botocore would go looking for the node's own credentials.
         complete = ceph.http_endpoint and ceph.access_key and ceph.secret_key
-        parts = Parts(
+        clients = Clients(
             settings,
             telemetry,
-            patience,
-            complete and await stack.enter_async_context(s3_client(ceph)),
+            timeouts,
+            retry_timeout,
+            complete and await stack.enter_async_context(s3_client(ceph, timeouts)),
         )
-        stack.push_async_callback(parts.redis.close)
-        if parts.engine:
-            stack.callback(parts.engine.close)
-        yield parts
+        stack.push_async_callback(clients.redis.close)
+        if clients.engine:
+            stack.callback(clients.engine.close)
+        yield clients

@@ -13,10 +13,11 @@ from worker.cleanup.key_eraser import KeyEraser
 from worker.cleanup.object_eraser import ObjectEraser
 from worker.cleanup.pacer import Pacer
 from worker.retry import backoff
+from worker.rules.chunks import chunks
 from worker.settings import Settings
 from worker.stores.engine import Engine
-from worker.stores.redis.node import chunks
 from worker.telemetry.metrics import Metrics
+from worker.timeouts import Timeouts
 
 Settle = Callable[[list[Job]], Awaitable[None]]
 
@@ -33,7 +34,9 @@ class Cleaner:
         engine: Engine | None,
         settings: Settings,
         metrics: Metrics,
+        timeouts: Timeouts,
     ) -> None:
+        self._timeouts = timeouts
         self._keys, self._engine, self._settings, self._metrics = (
             keys,
             engine,
@@ -77,7 +80,7 @@ class Cleaner:
             if not again:
                 return
             self._metrics.retries.labels("instance").inc(len(again))
-            jobs, wait = list(again), backoff(tries + 1)
+            jobs, wait = list(again), backoff(tries + 1, self._timeouts)
 
     async def _try_once(self, jobs: list[Job]) -> None:
         for job in jobs:

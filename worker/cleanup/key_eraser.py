@@ -6,11 +6,12 @@ from collections.abc import Container, Mapping, Sequence
 from functools import partial
 
 from worker.cleanup.job import Fault, Job
+from worker.rules.chunks import chunks
 from worker.rules.events import Lineage
 from worker.rules.names import START_KINDS, Ownership, index_set, why_kept
 from worker.stores.redis import keys
 from worker.stores.redis.master import RedisMaster, fields
-from worker.stores.redis.node import Node, chunks
+from worker.stores.redis.node import Node
 from worker.telemetry.metrics import Metrics
 
 _PASS_OVERHEAD = 0.004

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from worker.cleanup.batcher import Batcher
+from worker.rules.chunks import chunks
 from worker.rules.names import Ownership, index_set
 from worker.stores.engine import Engine
 from worker.stores.redis.master import RedisMaster
-from worker.stores.redis.node import Node, chunks
+from worker.stores.redis.node import Node
 from worker.telemetry.metrics import Metrics
 
 # Redis is full, the ACL has no SADD, or the set is not one. Waiting would block the cleanup that helps.

@@ -4,13 +4,13 @@ import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from worker.cleanup.cleaner import Cleaner
 from worker.cleanup.job import Job
 from worker.commands.runtime import connected
 from worker.errors import Problem
+from worker.invocation import Invocation
 from worker.kafka.dead_letters import Pending
 from worker.kafka.letters import Letter
 from worker.rules.events import End, Start, SweepRequest, read_history, read_request
@@ -18,7 +18,7 @@ from worker.rules.rejections import CleanupFailed, Rejection, RequestRefused, Un
 from worker.settings import Settings
 from worker.stores.bucket_check import refuse_permanent_bucket
 from worker.terminal import Terminal, duration
-from worker.wiring import Parts
+from worker.wiring import Clients
 
 _AGES = (
     ("under 1h", 3600),
@@ -42,31 +42,31 @@ class Filter:
         )
 
 
-async def list_letters(config: Path | None, terminal: Terminal, wanted: Filter) -> int:
-    async with connected(config, "kafka") as parts, parts.dead_letters.pending() as pending:
-        letters = await _survey(parts, pending, wanted, terminal)
+async def list_letters(invocation: Invocation, terminal: Terminal, wanted: Filter) -> int:
+    async with connected(invocation, "kafka") as clients, clients.dead_letters.pending() as pending:
+        letters = await _survey(clients, pending, wanted, terminal)
     terminal.result({"pending": pending.count, "groups": _groups(letters), "letters": letters})
     return 0
 
 
 async def settle_letters(
-    config: Path | None, terminal: Terminal, wanted: Filter, *, replay: bool
+    invocation: Invocation, terminal: Terminal, wanted: Filter, *, replay: bool
 ) -> int:
     """Letters that stay are copied to the end of the topic, and then all that was read is removed."""
     outcomes: Counter[str] = Counter()
     blocks = ("kafka", "redis", "ceph") if replay else ("kafka",)
-    async with connected(config, *blocks) as parts, parts.dead_letters.pending() as pending:
+    async with connected(invocation, *blocks) as clients, clients.dead_letters.pending() as pending:
         terminal.require_consent()
-        selected = len(await _survey(parts, pending, wanted, terminal))
+        selected = len(await _survey(clients, pending, wanted, terminal))
         if selected and not terminal.dry_run:
             terminal.confirm("Handle these again?" if replay else "Discard these for good?")
             if replay:
-                await refuse_permanent_bucket(parts.s3, parts.ownership)
-            await parts.dead_letters.remove_before(
+                await refuse_permanent_bucket(clients.s3, clients.ownership)
+            await clients.dead_letters.remove_before(
                 pending.starts
             )  # removes nothing, but shows that we may
-            await _settle(parts, pending, wanted, terminal, outcomes, replay=replay)
-            await parts.dead_letters.remove_before(pending.ends)
+            await _settle(clients, pending, wanted, terminal, outcomes, replay=replay)
+            await clients.dead_letters.remove_before(pending.ends)
             terminal.say(
                 ", ".join(
                     f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in outcomes.items()
@@ -82,9 +82,9 @@ async def settle_letters(
 
 
 async def _survey(
-    parts: Parts, pending: Pending, wanted: Filter, terminal: Terminal
+    clients: Clients, pending: Pending, wanted: Filter, terminal: Terminal
 ) -> list[dict[str, object]]:
-    settings = parts.settings
+    settings = clients.settings
     letters: list[dict[str, object]] = [
         {
             "reason": letter.reason,
@@ -124,7 +124,7 @@ def _groups(letters: list[dict[str, Any]]) -> list[dict[str, Any]]:
 
 
 async def _settle(
-    parts: Parts,
+    clients: Clients,
     pending: Pending,
     wanted: Filter,
     terminal: Terminal,
@@ -132,39 +132,41 @@ async def _settle(
     *,
     replay: bool,
 ) -> None:
-    async with parts.cleaner(dry_run=False) as cleaner:
+    async with clients.cleaner(dry_run=False) as cleaner:
         with terminal.progress() as progress:
             async for batch in pending.read():
                 selected = {
                     n: letter
                     for n, letter in enumerate(batch)
-                    if wanted.selects(letter, parts.settings)
+                    if wanted.selects(letter, clients.settings)
                 }
-                failed = await _replay(parts, cleaner, selected) if replay else {}
+                failed = await _replay(clients, cleaner, selected) if replay else {}
                 # In their old order, so that the first letter in the topic stays the oldest.
                 staying = [
                     failed.get(n, letter)
                     for n, letter in enumerate(batch)
                     if n in failed or n not in selected
                 ]
-                await parts.dead_letters.send(staying)
+                await clients.dead_letters.send(staying)
                 outcomes["replayed" if replay else "dismissed"] += len(selected) - len(failed)
                 outcomes.update(failed_again=len(failed), skipped=len(batch) - len(selected))
                 progress("Dead letters", len(batch))
 
 
-async def _replay(parts: Parts, cleaner: Cleaner, letters: dict[int, Letter]) -> dict[int, Letter]:
+async def _replay(
+    clients: Clients, cleaner: Cleaner, letters: dict[int, Letter]
+) -> dict[int, Letter]:
     """Returns those that failed again, each with its new failure."""
     jobs, failed = {}, {}
     for number, letter in letters.items():
         try:
-            event = _read(letter, parts.settings)
+            event = _read(letter, clients.settings)
             if isinstance(event, SweepRequest):
                 raise RequestRefused(
                     "a sweep request is not replayed: run `bpm-cleanup sweep`, and dismiss it"
                 )
             if isinstance(event, End):
-                if event.state is None and not parts.engine:
+                if event.state is None and not clients.engine:
                     raise RequestRefused(
                         "a request is no evidence of an end, and there is no engine.dsn to ask"
                     )
@@ -174,7 +176,7 @@ async def _replay(parts: Parts, cleaner: Cleaner, letters: dict[int, Letter]) ->
 
     async def log_receipts(settled: list[Job]) -> None:
         for job in settled:
-            parts.telemetry.log.info("receipt", **job.receipt())
+            clients.telemetry.log.info("receipt", **job.receipt())
 
     await cleaner.clean(list(jobs.values()), log_receipts)
     return failed | {

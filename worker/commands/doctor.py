@@ -4,11 +4,11 @@ import asyncio
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Callable
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from worker.commands.runtime import connected
 from worker.errors import Problem, first_leaf
+from worker.invocation import Invocation
 from worker.kafka.topics import check_may_create, check_may_write, visible_topics
 from worker.rules.ids import UUID
 from worker.rules.names import FILES, FORMS, KEYSPACES, Kind, in_keyspaces
@@ -16,9 +16,8 @@ from worker.stores.bucket_check import refuse_permanent_bucket
 from worker.stores.redis.node import Node
 from worker.sweep.proof import ask_engine, doubt_about_redis
 from worker.terminal import Terminal
-from worker.wiring import Parts
+from worker.wiring import Clients
 
-_DEADLINE = 8
 _SAMPLE_PAGES = 20
 
 
@@ -30,20 +29,22 @@ class Finding(NamedTuple):
 Findings = AsyncIterator[Finding]
 
 
-async def doctor(config: Path | None, terminal: Terminal) -> int:
-    async with connected(config, "kafka", "redis", "ceph", patience=0) as parts:
+async def doctor(invocation: Invocation, terminal: Terminal) -> int:
+    deadline = invocation.timeouts.doctor
+    async with connected(invocation, "kafka", "redis", "ceph", retry_timeout=0) as clients:
         checks = {"kafka": _kafka, "redis": _redis, "ceph": _ceph, "engine": _engine}
         found: dict[str, list[Finding]] = {name: [] for name in checks}
         tasks = {
-            name: asyncio.create_task(_collect(check, parts, found[name]))
+            name: asyncio.create_task(_collect(check, clients, found[name]))
             for name, check in checks.items()
         }
-        await asyncio.wait(tasks.values(), timeout=_DEADLINE)
+        await asyncio.wait(tasks.values(), timeout=deadline)
         for name, task in tasks.items():
             if task.cancel():
                 found[name].append(
                     Finding(
-                        "fail", f"no answer within {_DEADLINE} s: check the address and the network"
+                        "fail",
+                        f"no answer within {deadline:g} s: check the address and the network",
                     )
                 )
             else:
@@ -61,10 +62,10 @@ async def doctor(config: Path | None, terminal: Terminal) -> int:
 
 
 async def _collect(
-    check: Callable[[Parts], Findings], parts: Parts, findings: list[Finding]
+    check: Callable[[Clients], Findings], clients: Clients, findings: list[Finding]
 ) -> None:
     try:
-        async for finding in check(parts):
+        async for finding in check(clients):
             findings.append(finding)
     except Exception as error:
         if not isinstance(problem := first_leaf(error), Problem):
@@ -72,11 +73,11 @@ async def _collect(
         findings.append(Finding("fail", str(problem)))
 
 
-async def _kafka(parts: Parts) -> Findings:
-    kafka = parts.settings.kafka
-    topics = await visible_topics(parts.kafka)
+async def _kafka(clients: Clients) -> Findings:
+    kafka = clients.settings.kafka
+    topics = await visible_topics(clients.kafka)
     partitions = topics[kafka.topic].partitions
-    async with parts.kafka.consumer(group_id=kafka.group_id, fetch_max_wait_ms=50) as consumer:
+    async with clients.kafka.consumer(group_id=kafka.group_id, fetch_max_wait_ms=50) as consumer:
         consumer.assign(partitions)  # reads as the group would, without joining it
         await consumer.committed(partitions[0])
         await consumer.getmany(timeout_ms=500, max_records=1)
@@ -84,13 +85,13 @@ async def _kafka(parts: Parts) -> Findings:
         "ok",
         f"{kafka.topic} has {len(partitions)} partitions, and group {kafka.group_id} may read it",
     )
-    for name in (kafka.dead_letter_topic, *([kafka.request_topic] if parts.engine else [])):
+    for name in (kafka.dead_letter_topic, *([kafka.request_topic] if clients.engine else [])):
         if name not in topics:
-            await check_may_create(parts.kafka, name)
+            await check_may_create(clients.kafka, name)
         yield Finding("ok", f"{name} exists" if name in topics else f"{name} will be created")
     if kafka.dead_letter_topic in topics:
-        await check_may_write(parts.kafka, topics[kafka.dead_letter_topic].partitions[0])
-        async with parts.dead_letters.pending() as pending:
+        await check_may_write(clients.kafka, topics[kafka.dead_letter_topic].partitions[0])
+        async with clients.dead_letters.pending() as pending:
             advice = ": see `dlq list`" if pending.count else ""
             yield Finding(
                 "warn" if pending.count else "ok",
@@ -98,26 +99,28 @@ async def _kafka(parts: Parts) -> Findings:
             )
 
 
-async def _redis(parts: Parts) -> Findings:
-    info = await parts.redis.probe()
+async def _redis(clients: Clients) -> Findings:
+    info = await clients.redis.probe()
     yield Finding(
         "ok", f"Redis {info['redis_version']} is the master of {info['connected_slaves']} replicas"
     )
-    await parts.redis.call("doctor", _try_commands)
+    await clients.redis.call("doctor", _try_commands)
     yield Finding("ok", "this user may scan, read index sets and delete in both keyspaces")
-    if parts.engine and not await parts.redis.call("doctor", _may_add):
+    if clients.engine and not await clients.redis.call("doctor", _may_add):
         yield Finding("warn", "this user may not SADD, so start data waits for the sweep")
     if int(info["maxmemory"]) and (policy := info["maxmemory_policy"]).startswith("allkeys"):
         yield Finding(
             "warn", f"maxmemory-policy {policy} can evict live forms and index sets: use noeviction"
         )
-    names = await parts.redis.call("doctor", _sample)
+    names = await clients.redis.call("doctor", _sample)
     if not names:
         yield Finding(
             "warn",
             "no key in the platform's keyspaces was seen: check that this is the registry's Redis",
         )
-    strange = [name for name in names if parts.ownership.keys.claim(name).kind is Kind.UNRECOGNISED]
+    strange = [
+        name for name in names if clients.ownership.keys.claim(name).kind is Kind.UNRECOGNISED
+    ]
     if strange:
         yield _unrecognised(strange, len(names), "cleanup.key-patterns")
 
@@ -146,14 +149,14 @@ async def _sample(node: Node) -> list[str]:
     return names
 
 
-async def _ceph(parts: Parts) -> Findings:
-    s3, ownership = parts.s3, parts.ownership
+async def _ceph(clients: Clients) -> Findings:
+    s3, ownership = clients.s3, clients.ownership
     await refuse_permanent_bucket(s3, ownership)
     yield Finding("ok", f"bucket {s3.bucket} can be listed, and does not look permanent")
     for folder in {pattern.head.partition("/")[0] for pattern in ownership.object_patterns}:
         await s3.probe_delete(folder)
     yield Finding("ok", "this user may delete object versions")
-    if parts.engine:
+    if clients.engine:
         await anext(s3.unfinished_uploads(FILES.head))
     names = [entry.key for entry in (await s3.page("")).entries]
     if strange := [
@@ -166,17 +169,19 @@ async def _ceph(parts: Parts) -> Findings:
         )
 
 
-async def _engine(parts: Parts) -> Findings:
-    if not parts.engine:
+async def _engine(clients: Clients) -> Findings:
+    if not clients.engine:
         yield Finding(
             "warn",
             "no engine.dsn, so no start data and no sweep: keep the platform's form cleaner on",
         )
         return
-    await parts.engine.running([])
+    await clients.engine.running([])
     yield Finding("ok", "the database is a primary, and its executions can be read")
-    liveness, stale = await ask_engine(parts.engine, parts.ownership, parts.kafka, parts.retrier)
-    doubts = list(filter(None, (stale, await doubt_about_redis(parts.redis, liveness))))
+    liveness, stale = await ask_engine(
+        clients.engine, clients.ownership, clients.kafka, clients.retrier
+    )
+    doubts = list(filter(None, (stale, await doubt_about_redis(clients.redis, liveness))))
     for doubt in doubts:
         yield Finding(
             "warn", f"the engine may not match the stores, and a sweep would refuse: {doubt}"

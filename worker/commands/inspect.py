@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
-from pathlib import Path
 
 from worker.cleanup.key_eraser import find_named
 from worker.cleanup.object_eraser import PERMANENT
 from worker.commands.id_file import parse_id
 from worker.commands.runtime import connected
+from worker.invocation import Invocation
 from worker.rules.ids import InstanceId
 from worker.rules.names import START_KINDS, Kind, index_set, why_kept
 from worker.stores.redis import keys
@@ -16,7 +16,7 @@ from worker.stores.redis.node import Node
 from worker.stores.s3.listing import list_instances
 from worker.stores.s3.pages import Entry
 from worker.terminal import Terminal
-from worker.wiring import Parts
+from worker.wiring import Clients
 
 _RUNNING = "the instance, or a child of it, still runs"
 
@@ -39,17 +39,17 @@ class Report:
     cannot_trace: list[str] = field(default_factory=list)
 
 
-async def inspect(config: Path | None, terminal: Terminal, given: Sequence[str]) -> int:
+async def inspect(invocation: Invocation, terminal: Terminal, given: Sequence[str]) -> int:
     ids = [parse_id(text, f"argument {number}") for number, text in enumerate(given, 1)]
-    async with connected(config, "redis", "ceph") as parts:
-        running = await parts.engine.running(ids) if parts.engine else None
+    async with connected(invocation, "redis", "ceph") as clients:
+        running = await clients.engine.running(ids) if clients.engine else None
         reports = {
             str(id_): Report(id_, None if running is None else id_ in running) for id_ in ids
         }
         with terminal.progress() as progress:
             progress("Searching Redis and the bucket", 0)
-            await _add_keys(parts, reports)
-            await _add_objects(parts, reports)
+            await _add_keys(clients, reports)
+            await _add_objects(clients, reports)
     for report in reports.values():
         if not any(item.kind in START_KINDS for item in report.items):
             report.cannot_trace.append(
@@ -63,19 +63,19 @@ async def inspect(config: Path | None, terminal: Terminal, given: Sequence[str])
     return 0
 
 
-async def _add_keys(parts: Parts, reports: dict[str, Report]) -> None:
-    ownership = parts.ownership
-    named = await parts.redis.durably(
+async def _add_keys(clients: Clients, reports: dict[str, Report]) -> None:
+    ownership = clients.ownership
+    named = await clients.redis.durably(
         "inspect", partial(find_named, ownership=ownership, instances=reports)
     )
-    for variable in await parts.engine.start_variables(reports) if parts.engine else ():
+    for variable in await clients.engine.start_variables(reports) if clients.engine else ():
         named[variable.instance].update(
             filter(None, [ownership.start_key(variable.name, variable.text)])
         )
-    sets = await parts.redis.call("inspect", partial(keys.index_members, instances=list(reports)))
+    sets = await clients.redis.call("inspect", partial(keys.index_members, instances=list(reports)))
     for (instance, report), members in zip(reports.items(), sets, strict=True):
         names = sorted({*named[instance], *(members or ()), index_set(instance)})
-        sizes = await parts.redis.call("inspect", partial(_sizes, names=names))
+        sizes = await clients.redis.call("inspect", partial(_sizes, names=names))
         for key, size in sizes.items():
             claim = ownership.keys.claim(key)
             kept = (
@@ -93,20 +93,20 @@ async def _sizes(node: Node, names: list[str]) -> dict[str, int | None]:
     return {key: size for key, found, size in zip(names, exists, sizes, strict=True) if found}
 
 
-async def _add_objects(parts: Parts, reports: dict[str, Report]) -> None:
+async def _add_objects(clients: Clients, reports: dict[str, Report]) -> None:
     seen = set()  # users' patterns may overlap
 
     async def add(entries: list[Entry]) -> None:
         for entry in entries:
-            kind, owner = parts.ownership.objects.claim(entry.key)
+            kind, owner = clients.ownership.objects.claim(entry.key)
             if (report := reports.get(owner)) and entry not in seen:
                 seen.add(entry)
                 kept = PERMANENT if kind is Kind.PERMANENT else _RUNNING if report.running else None
                 report.items.append(Item("ceph", kind, entry.key, entry.size, kept))
 
-    for pattern in parts.ownership.object_patterns:
+    for pattern in clients.ownership.object_patterns:
         await list_instances(
-            parts.s3, pattern, [report.process_instance_id for report in reports.values()], add
+            clients.s3, pattern, [report.process_instance_id for report in reports.values()], add
         )
 
 

@@ -2,17 +2,17 @@
 
 import asyncio
 import re
-from pathlib import Path
 
 from worker.commands.runtime import connected
 from worker.errors import BadUsage, Problem, Refusal
+from worker.invocation import Invocation
 from worker.migration.migrator import LARGEST_OBJECT, Migrator
 from worker.settings.values import BUCKET_NAME
 from worker.sweep.liveness import Liveness
 from worker.sweep.planner import protect_indexed
 from worker.sweep.proof import ask_engine, doubt_about_start_keys
 from worker.terminal import Terminal
-from worker.wiring import Parts
+from worker.wiring import Clients
 
 _OUTCOMES = {
     "to_copy": "needed, and to be copied unless Redis has them",
@@ -31,7 +31,7 @@ _FAILURES = ("unreadable", "too_large", "not_deletable")
 
 
 async def migrate(
-    config: Path | None,
+    invocation: Invocation,
     terminal: Terminal,
     bucket: str,
     grace: float | None,
@@ -44,15 +44,15 @@ async def migrate(
         raise BadUsage("--from-bucket: a bucket name has letters, digits, . _ and - only")
     blocks = ["redis", "ceph.http-endpoint", "ceph.access-key", "ceph.secret-key"]
     blocks += ["engine", *([] if force else ["kafka"])] if delete_dead else []
-    async with connected(config, *blocks) as parts:
+    async with connected(invocation, *blocks) as clients:
         terminal.require_consent()
-        liveness = await _liveness(parts, check_current=False) if parts.engine else None
+        liveness = await _liveness(clients, check_current=False) if clients.engine else None
         migrator = Migrator(
-            parts.bucket(bucket),
-            parts.redis,
-            parts.ownership,
+            clients.bucket(bucket),
+            clients.redis,
+            clients.ownership,
             liveness,
-            parts.settings.ceph.delete_batch_size,
+            clients.settings.ceph.delete_batch_size,
         )
         counts = migrator.tally.counts
         with terminal.progress() as progress:
@@ -70,7 +70,7 @@ async def migrate(
                 with terminal.progress() as progress:
                     await migrator.copy(progress, delete_after=delete_after)
                 if delete_dead and migrator.dead:
-                    await _delete_dead(parts, terminal, migrator, grace, force=force)
+                    await _delete_dead(clients, terminal, migrator, grace, force=force)
         finally:
             _show(terminal, migrator)
             examples = {
@@ -85,10 +85,10 @@ async def migrate(
 
 
 async def _delete_dead(
-    parts: Parts, terminal: Terminal, migrator: Migrator, grace: float | None, *, force: bool
+    clients: Clients, terminal: Terminal, migrator: Migrator, grace: float | None, *, force: bool
 ) -> None:
     """On the sweep's terms: a wait after the listing, a new snapshot, and proof."""
-    grace = parts.settings.sweep.grace if grace is None else grace
+    grace = clients.settings.sweep.grace if grace is None else grace
     assert migrator.liveness
     foreign = doubt_about_start_keys(
         "the old bucket", migrator.start_keys_held, len(migrator.liveness.start_keys)
@@ -100,19 +100,19 @@ async def _delete_dead(
     with terminal.progress() as progress:
         progress(f"Waiting {grace:g} s for instances that are starting", 0)
         await asyncio.sleep(grace)
-        await migrator.delete_dead(await _liveness(parts, check_current=not force), progress)
+        await migrator.delete_dead(await _liveness(clients, check_current=not force), progress)
 
 
-async def _liveness(parts: Parts, *, check_current: bool) -> Liveness:
-    assert parts.engine
+async def _liveness(clients: Clients, *, check_current: bool) -> Liveness:
+    assert clients.engine
     liveness, stale = await ask_engine(
-        parts.engine, parts.ownership, parts.kafka if check_current else None, parts.retrier
+        clients.engine, clients.ownership, clients.kafka if check_current else None, clients.retrier
     )
     if stale:
         raise Refusal(
             f"no dead object was deleted: {stale}. If the engine is right, --force waives the proof"
         )
-    await protect_indexed(parts.redis, parts.ownership, liveness)
+    await protect_indexed(clients.redis, clients.ownership, liveness)
     return liveness
 
 

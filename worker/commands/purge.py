@@ -11,34 +11,40 @@ from worker.cleanup.job import Job
 from worker.commands.id_file import LARGEST_FILE, parse_id, read_ids
 from worker.commands.runtime import connected
 from worker.errors import BadUsage, Problem, Refusal
+from worker.invocation import Invocation
+from worker.rules.chunks import chunks
 from worker.rules.events import End
 from worker.rules.ids import InstanceId
 from worker.stores.bucket_check import refuse_permanent_bucket
-from worker.stores.redis.node import chunks
 from worker.terminal import Terminal
-from worker.wiring import Parts
+from worker.wiring import Clients
 
 
 async def purge(
-    config: Path | None, terminal: Terminal, given: Sequence[str], file: Path | None, *, force: bool
+    invocation: Invocation,
+    terminal: Terminal,
+    given: Sequence[str],
+    file: Path | None,
+    *,
+    force: bool,
 ) -> int:
     ids = [parse_id(text, f"argument {number}") for number, text in enumerate(given, 1)]
     ids = list(dict.fromkeys(ids + (read_ids(_content(file)) if file else [])))
     if not ids:
         raise BadUsage("no ids: give them as arguments, or with --from FILE")
-    async with connected(config, "redis", "ceph") as parts:
-        if not parts.engine and not force:
+    async with connected(invocation, "redis", "ceph") as clients:
+        if not clients.engine and not force:
             raise Refusal(
                 "without engine.dsn nothing shows that these instances have ended, and an exported list is "
                 "usually of running ones: set engine.dsn, or add --force"
             )
         terminal.require_consent()
-        await refuse_permanent_bucket(parts.s3, parts.ownership)
+        await refuse_permanent_bucket(clients.s3, clients.ownership)
         if not terminal.yes or terminal.dry_run:
-            jobs = await _clean(parts, terminal, ids, dry_run=True)
+            jobs = await _clean(clients, terminal, ids, dry_run=True)
         if not terminal.dry_run:
             terminal.confirm("Delete this data?")
-            jobs = await _clean(parts, terminal, ids, dry_run=False)
+            jobs = await _clean(clients, terminal, ids, dry_run=False)
     outcomes = Counter(job.outcome for job in jobs)
     if terminal.as_json:
         terminal.result({"dry_run": terminal.dry_run, "instances": [_receipt(job) for job in jobs]})
@@ -60,12 +66,12 @@ def _content(file: Path) -> bytes:
 
 
 async def _clean(
-    parts: Parts, terminal: Terminal, ids: list[InstanceId], *, dry_run: bool
+    clients: Clients, terminal: Terminal, ids: list[InstanceId], *, dry_run: bool
 ) -> list[Job]:
     # Dated back, because an operator who purges means now, whatever `cleanup.delay` is.
-    ended_at = time.time() - parts.settings.cleanup.delay
+    ended_at = time.time() - clients.settings.cleanup.delay
     jobs = [Job(End(instance, ended_at), dry_run=dry_run) for instance in ids]
-    async with parts.cleaner(dry_run=dry_run) as cleaner:
+    async with clients.cleaner(dry_run=dry_run) as cleaner:
         with terminal.progress() as progress:
             step = f"{'Planning' if dry_run else 'Purging'} {len(ids):,} instances"
             progress(step, 0)
@@ -75,7 +81,7 @@ async def _clean(
 
             # In id order, so that each batch is one range of the bucket.
             for chunk in chunks(
-                sorted(jobs, key=lambda job: job.end.id), parts.settings.cleanup.max_in_flight
+                sorted(jobs, key=lambda job: job.end.id), clients.settings.cleanup.max_in_flight
             ):
                 await cleaner.clean(chunk, settle)
     _show(terminal, jobs, dry_run=dry_run)

@@ -8,44 +8,45 @@ from pathlib import Path
 
 from worker.commands.runtime import on_signals, telemetry_for
 from worker.errors import BadUsage, Problem, first_leaf
+from worker.invocation import Invocation
 from worker.service import Service
 from worker.settings import Settings, load
 from worker.settings.model import PREFIX, Sweep
 from worker.telemetry.http import serving
 from worker.wiring import assembled
 
-_SIDECAR_RETRY_AFTER = 30
 
-
-async def run(config: Path | None, *, dry_run: bool, sidecar: bool) -> int:
+async def run(invocation: Invocation, *, dry_run: bool, sidecar: bool) -> int:
     stop = asyncio.Event()
     on_signals(asyncio.get_running_loop(), stop.set)
     while not stop.is_set():
         try:
-            await _serve(config, stop, dry_run=dry_run, sweeps=not sidecar)
+            await _serve(invocation, stop, dry_run=dry_run, sweeps=not sidecar)
         except Exception as error:
             if not sidecar:
                 raise
-            await _wait_out(config, first_leaf(error), stop)
+            await _wait_out(invocation, first_leaf(error), stop)
     return 0
 
 
-async def _serve(config: Path | None, stop: asyncio.Event, *, dry_run: bool, sweeps: bool) -> None:
-    edits = _Edits(config)
-    settings = load(config, os.environ)
+async def _serve(
+    invocation: Invocation, stop: asyncio.Event, *, dry_run: bool, sweeps: bool
+) -> None:
+    edits = _Edits(invocation.config)
+    settings = load(invocation.config, os.environ)
     settings.require("kafka", "redis", "ceph")
-    telemetry = telemetry_for(settings, sys.stdout)
+    telemetry = telemetry_for(settings, invocation.timeouts, sys.stdout)
     async with (
         serving(settings.http, telemetry),
-        assembled(settings, telemetry, patience=None) as parts,
-        parts.cleaner(dry_run=dry_run) as cleaner,
+        assembled(settings, telemetry, invocation.timeouts, retry_timeout=None) as clients,
+        clients.cleaner(dry_run=dry_run) as cleaner,
     ):
-        await Service(parts, cleaner, edits.sweep_settings, dry_run=dry_run, sweeps=sweeps).run(
+        await Service(clients, cleaner, edits.sweep_settings, dry_run=dry_run, sweeps=sweeps).run(
             stop
         )
 
 
-async def _wait_out(config: Path | None, error: BaseException, stop: asyncio.Event) -> None:
+async def _wait_out(invocation: Invocation, error: BaseException, stop: asyncio.Event) -> None:
     """A container that exits makes its whole pod unready, so a sidecar stays up and reports instead."""
     settings = Settings()
     # The settings may be the very thing that is broken.
@@ -58,8 +59,8 @@ async def _wait_out(config: Path | None, error: BaseException, stop: asyncio.Eve
                 if name.startswith(f"{PREFIX}HTTP__")
             },
         )
-        settings = load(config, os.environ)
-    telemetry = telemetry_for(settings, sys.stdout)
+        settings = load(invocation.config, os.environ)
+    telemetry = telemetry_for(settings, invocation.timeouts, sys.stdout)
     cause = str(error) if isinstance(error, Problem) else f"unexpected {type(error).__name__}"
     telemetry.log.error("fatal error; the sidecar stays up and tries again", error=cause)
     telemetry.metrics.fatal.set(1)
@@ -68,7 +69,8 @@ async def _wait_out(config: Path | None, error: BaseException, stop: asyncio.Eve
         with suppress(BadUsage):
             await stack.enter_async_context(serving(settings.http, telemetry))
         with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), _SIDECAR_RETRY_AFTER)
+            async with asyncio.timeout(invocation.timeouts.sidecar_retry):
+                await stop.wait()
 
 
 class _Edits:

@@ -8,20 +8,18 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
-from pathlib import Path
 from typing import Any, TextIO
 
 import uvloop
 
 from worker.errors import Problem, first_leaf
+from worker.invocation import Invocation
 from worker.settings import Settings, load
 from worker.telemetry import Telemetry
 from worker.telemetry.logs import LibraryLogs, make_logger
 from worker.terminal import printable
-from worker.wiring import Parts, assembled
-
-_PATIENCE = 10
-"""Seconds that a command waits out an outage. The worker itself waits for ever."""
+from worker.timeouts import Timeouts
+from worker.wiring import Clients, assembled
 
 
 def execute(command: Coroutine[Any, Any, int]) -> int:
@@ -52,21 +50,24 @@ def on_signals(loop: asyncio.AbstractEventLoop, action: Callable[[], object]) ->
         loop.add_signal_handler(number, action)
 
 
-def telemetry_for(settings: Settings, stream: TextIO) -> Telemetry:
+def telemetry_for(settings: Settings, timeouts: Timeouts, stream: TextIO) -> Telemetry:
     log = make_logger(settings.log, stream)
     logging.basicConfig(handlers=[LibraryLogs(log)], force=True)
     logging.captureWarnings(True)
-    return Telemetry(log)
+    return Telemetry(log, timeouts)
 
 
 @asynccontextmanager
 async def connected(
-    config: Path | None, *blocks: str, patience: float = _PATIENCE
-) -> AsyncIterator[Parts]:
-    """The parts for a command that uses these blocks of the settings."""
-    settings = load(config, os.environ)
+    invocation: Invocation, *blocks: str, retry_timeout: float | None = None
+) -> AsyncIterator[Clients]:
+    """The clients for a command that uses these blocks of the settings."""
+    timeouts = invocation.timeouts
+    if retry_timeout is None:
+        retry_timeout = timeouts.command_retry
+    settings = load(invocation.config, os.environ)
     settings.require(*blocks)
-    telemetry = telemetry_for(settings, sys.stderr)
+    telemetry = telemetry_for(settings, timeouts, sys.stderr)
     telemetry.health.logs_outages = False  # the one that ends the command is its error
-    async with assembled(settings, telemetry, patience) as parts:
-        yield parts
+    async with assembled(settings, telemetry, timeouts, retry_timeout) as clients:
+        yield clients

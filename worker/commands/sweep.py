@@ -1,24 +1,23 @@
 """`sweep`: one sweep, now."""
 
-from pathlib import Path
-
 from worker.commands.runtime import connected
 from worker.errors import Problem, Refusal
+from worker.invocation import Invocation
 from worker.sweep.plan import Plan
 from worker.terminal import Terminal
 
 
 async def sweep(
-    config: Path | None, terminal: Terminal, grace: float | None, *, force: bool
+    invocation: Invocation, terminal: Terminal, grace: float | None, *, force: bool
 ) -> int:
     async with connected(
-        config, "redis", "ceph", "engine", *(() if force else ("kafka",))
-    ) as parts:
+        invocation, "redis", "ceph", "engine", *(() if force else ("kafka",))
+    ) as clients:
         terminal.require_consent()
-        assert parts.engine
-        sweeper = parts.sweeper(parts.engine)
+        assert clients.engine
+        sweeper = clients.sweeper(clients.engine)
         with terminal.progress() as progress:
-            grace = parts.settings.sweep.grace if grace is None else grace
+            grace = clients.settings.sweep.grace if grace is None else grace
             plan = await sweeper.plan(grace, force=force, progress=progress)
         _show(terminal, plan)
         if not terminal.dry_run and (plan.redis.may_delete or plan.ceph.may_delete):

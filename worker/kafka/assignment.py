@@ -10,14 +10,15 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.errors import CommitFailedError, KafkaError
 
 from worker.errors import Outage, describe
+from worker.kafka.gate import Gate
 from worker.kafka.ledger import Ledger, Partition
 from worker.kafka.reader import Reader
+from worker.kafka.role import Role
 from worker.rules.events import Record
 from worker.telemetry import Telemetry
+from worker.timeouts import Timeouts
 
-DRAIN_DEADLINE, COMMIT_DEADLINE = 6, 3
 _MOST_BYTES_IN_FLIGHT = 32 * 2**20
-_COMMIT_EVERY, _MEASURE_EVERY = 0.25, 5
 
 
 class Assignment:
@@ -27,17 +28,19 @@ class Assignment:
         partitions: Collection[TopicPartition],
         tasks: asyncio.TaskGroup,
         telemetry: Telemetry,
-        *,
-        dry_run: bool,
+        timeouts: Timeouts,
+        gate: Gate,
+        role: Role,
     ) -> None:
         self.partitions = partitions
-        self.reader = Reader(consumer, partitions, telemetry)
-        self._consumer, self._tasks, self._telemetry, self._dry_run = (
-            consumer,
-            tasks,
-            telemetry,
-            dry_run,
-        )
+        self.reader = Reader(consumer, partitions, telemetry, gate)
+        self._consumer = consumer
+        self._tasks = tasks
+        self._telemetry = telemetry
+        self._timeouts = timeouts
+        self._gate = gate
+        self._role = role
+        self._committed_stamp: str | None = None
         self._ledger = Ledger()
         self._committed: dict[Partition, int] = {}
         self._awaiting_commit: list[tuple[Record, Callable[[], None]]] = []
@@ -52,7 +55,7 @@ class Assignment:
     ) -> None:
         ledger = self._ledger
         full = ledger.records >= max_in_flight or ledger.bytes >= _MOST_BYTES_IN_FLIGHT
-        records, positions = await self.reader.poll(paused=full)
+        records, positions = await self.reader.poll(paused=full or self._gate.stamp() is None)
         if not self.reader.revoked:
             dispatch(records, self)
             ledger.read_up_to |= positions
@@ -79,7 +82,7 @@ class Assignment:
         self.reader.revoke()
         try:
             if self._work:
-                await asyncio.wait(self._work, timeout=DRAIN_DEADLINE)
+                await asyncio.wait(self._work, timeout=self._timeouts.kafka_drain)
             self._cancel()
             await self._commit()
         finally:
@@ -101,21 +104,26 @@ class Assignment:
 
     async def _keep_committing(self) -> None:
         while True:
-            await asyncio.sleep(_COMMIT_EVERY)
+            await asyncio.sleep(self._timeouts.kafka_commit_interval)
             await self._commit()
 
     async def _commit(self) -> None:
-        moved = dict(self._ledger.committable().items() - self._committed.items())
-        if not moved or self._dry_run:
+        stamp = self._gate.stamp()
+        moved = self._ledger.committable()
+        if stamp == self._committed_stamp:
+            moved = dict(moved.items() - self._committed.items())
+        if not moved or stamp is None or self._role is Role.OBSERVER:
             return
-        offsets = {TopicPartition(*partition): offset for partition, offset in moved.items()}
+        offsets = {TopicPartition(*place): (offset, stamp) for place, offset in moved.items()}
         # CommitFailedError means that a rebalance has begun, and the new owner repeats the work.
         with suppress(CommitFailedError):
             if not await self._reaches_broker(
-                self._commit, self._consumer.commit(offsets), COMMIT_DEADLINE
+                self._commit, self._consumer.commit(offsets), self._timeouts.kafka_commit
             ):
                 return
             self._committed |= moved
+            self._committed_stamp = stamp
+            self._gate.committed(moved)
             waiting, self._awaiting_commit = self._awaiting_commit, []
             for record, action in waiting:
                 if record.offset < self._committed.get((record.topic, record.partition), 0):
@@ -125,9 +133,11 @@ class Assignment:
 
     async def _keep_measuring(self) -> None:
         while self.partitions:
-            await asyncio.sleep(_MEASURE_EVERY / 2)
-            await self._reaches_broker(self._measure, self._measure(), _MEASURE_EVERY)
-            await asyncio.sleep(_MEASURE_EVERY / 2)
+            await asyncio.sleep(self._timeouts.kafka_measure_interval / 2)
+            await self._reaches_broker(
+                self._measure, self._measure(), self._timeouts.kafka_measure_interval
+            )
+            await asyncio.sleep(self._timeouts.kafka_measure_interval / 2)
 
     async def _measure(self) -> None:
         # Asked of the broker, because a paused partition's fetches would not tell.
@@ -145,7 +155,8 @@ class Assignment:
         self, operation: object, request: Coroutine[Any, Any, None], deadline: float
     ) -> bool:
         try:
-            await asyncio.wait_for(request, deadline)
+            async with asyncio.timeout(deadline):
+                await request
         except CommitFailedError:
             raise
         except (KafkaError, TimeoutError) as error:

@@ -12,13 +12,14 @@ from aiokafka.errors import KafkaConnectionError, KafkaError
 
 from worker.errors import Outage, describe, first_leaf
 from worker.settings.model import Kafka
+from worker.timeouts import Timeouts
 
 LARGEST_RECORD = 16 * 2**20
-_CONNECT_DEADLINE, _CLOSE_DEADLINE = 10, 2
 
 
-class Clients:
-    def __init__(self, settings: Kafka) -> None:
+class KafkaClients:
+    def __init__(self, settings: Kafka, timeouts: Timeouts) -> None:
+        self.timeouts = timeouts
         self.settings = settings
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -45,10 +46,15 @@ class Clients:
         try:
             security = self._security()
             servers = list(self.settings.bootstrap_servers)
-            options = {"client_id": "bpm-cleanup", "request_timeout_ms": 10_000, **options}
+            options = {
+                "client_id": "bpm-cleanup",
+                "request_timeout_ms": int(self.timeouts.kafka_request * 1000),
+                **options,
+            }
             client = kind(bootstrap_servers=servers, **security, **options)
             try:
-                await asyncio.wait_for(client.start(), _CONNECT_DEADLINE)
+                async with asyncio.timeout(self.timeouts.kafka_connect):
+                    await client.start()
             except KafkaConnectionError:
                 raise Outage("kafka", await _diagnose(servers, security)) from None
             yield client
@@ -63,7 +69,7 @@ class Clients:
                 closing = asyncio.create_task(_close(client))
                 self._closing.add(closing)
                 closing.add_done_callback(self._closing.discard)
-                await asyncio.wait([closing], timeout=_CLOSE_DEADLINE)
+                await asyncio.wait([closing], timeout=self.timeouts.kafka_close)
 
     def _security(self) -> dict[str, Any]:
         tls, sasl = self.settings.tls, self.settings.sasl

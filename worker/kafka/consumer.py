@@ -9,34 +9,35 @@ from aiokafka import AIOKafkaConsumer, ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import NoOffsetForPartitionError
 
 from worker.errors import Outage
-from worker.kafka.assignment import COMMIT_DEADLINE, DRAIN_DEADLINE, Assignment
-from worker.kafka.clients import Clients
+from worker.kafka.assignment import Assignment
+from worker.kafka.clients import KafkaClients
+from worker.kafka.gate import Gate
+from worker.kafka.role import Role
 from worker.kafka.topics import ensure_dead_letter_topic, ensure_request_topic, visible_topics
 from worker.retry import backoff
 from worker.rules.events import Record
 from worker.settings import Settings
 from worker.telemetry import Telemetry
 
-# Each must outlast the one before, or a member that drains is evicted.
-_REBALANCE_TIMEOUT = 2 * (DRAIN_DEADLINE + COMMIT_DEADLINE)
-_REQUEST_TIMEOUT = _REBALANCE_TIMEOUT + 10
-_JOIN_DEADLINE = _REQUEST_TIMEOUT + 10
-_FETCH_DEADLINE = 15
-
 
 class Consumer:
     def __init__(
         self,
-        clients: Clients,
+        clients: KafkaClients,
         settings: Settings,
         telemetry: Telemetry,
         dispatch: Callable[[list[Record], Assignment], None],
         before_drain: Callable[[], None],
         *,
-        dry_run: bool,
+        gate: Gate,
+        role: Role,
     ) -> None:
         self._clients, self._settings, self._telemetry = clients, settings, telemetry
-        self._dispatch, self._before_drain, self._dry_run = dispatch, before_drain, dry_run
+        self._timeouts = clients.timeouts
+        self._dispatch = dispatch
+        self._before_drain = before_drain
+        self._gate = gate
+        self._role = role
         self._assignment: Assignment | None = None
         self._draining: asyncio.Task[None] | None = None
         self._stopping = False
@@ -49,7 +50,7 @@ class Consumer:
             except Outage as outage:
                 self._telemetry.health.failing(self, outage)
             self._failures += 1
-            await asyncio.sleep(backoff(self._failures))
+            await asyncio.sleep(backoff(self._failures, self._timeouts))
 
     async def stop(self) -> None:
         """Take no more work, and commit what finishes in time. The caller then cancels `run`."""
@@ -65,21 +66,23 @@ class Consumer:
     async def _session(self) -> None:
         kafka = self._settings.kafka
         topics = await self._prepare_topics()
+        # A rebalance must outlast a drain, or the member that drains is evicted.
+        rebalance = 2 * (self._timeouts.kafka_drain + self._timeouts.kafka_commit)
         client = self._clients.consumer(
             group_id=kafka.group_id,
             auto_offset_reset="none",  # a silent reset would hide expired records
             heartbeat_interval_ms=1500,
             consumer_timeout_ms=1000,
             max_poll_interval_ms=int(kafka.max_poll_interval * 1000),
-            rebalance_timeout_ms=_REBALANCE_TIMEOUT * 1000,
-            request_timeout_ms=_REQUEST_TIMEOUT * 1000,
+            rebalance_timeout_ms=int(rebalance * 1000),
+            request_timeout_ms=int((rebalance + self._timeouts.kafka_request) * 1000),
         )
         async with client as consumer, asyncio.TaskGroup() as tasks:
             listener = _Listener(
                 lambda partitions: self._assign(consumer, partitions, tasks), self._drain
             )
             try:
-                if self._dry_run:  # starts at the group's offsets, without joining it
+                if self._role is Role.OBSERVER:
                     consumer.assign(
                         [partition for partitions in topics.values() for partition in partitions]
                     )
@@ -98,12 +101,12 @@ class Consumer:
     async def _prepare_topics(self) -> dict[str, list[TopicPartition]]:
         kafka, has_engine = self._settings.kafka, bool(self._settings.engine.dsn)
         topics = await visible_topics(self._clients)
-        if not self._dry_run and kafka.dead_letter_topic not in topics:
+        if self._role is Role.MEMBER and kafka.dead_letter_topic not in topics:
             try:
                 await ensure_dead_letter_topic(self._clients)
             except Outage as outage:  # good records need not wait for it
                 self._telemetry.log.warning("no dead-letter topic yet", cause=outage.cause)
-        if not self._dry_run and has_engine and kafka.request_topic not in topics:
+        if self._role is Role.MEMBER and has_engine and kafka.request_topic not in topics:
             await ensure_request_topic(self._clients)
             topics = await visible_topics(self._clients)
         wanted = (kafka.topic, kafka.request_topic) if has_engine else (kafka.topic,)
@@ -127,7 +130,7 @@ class Consumer:
     ) -> None:
         if not self._stopping:
             self._assignment = Assignment(
-                consumer, partitions, tasks, self._telemetry, dry_run=self._dry_run
+                consumer, partitions, tasks, self._telemetry, self._timeouts, self._gate, self._role
             )
             self._telemetry.log.info("partitions assigned", count=len(partitions))
 
@@ -145,7 +148,7 @@ class Consumer:
         while True:
             joining_since = time.monotonic()
             while not (self._assignment and self._assignment.reader.started):
-                if time.monotonic() - joining_since > _JOIN_DEADLINE:
+                if time.monotonic() - joining_since > self._timeouts.kafka_join:
                     raise Outage("kafka", "could not join the consumer group in time")
                 await asyncio.sleep(0.05)
             reader, last_fetch, heard_at = self._assignment.reader, 0, time.monotonic()
@@ -154,7 +157,7 @@ class Consumer:
                     last_fetch, heard_at, self._failures = fetch or 0, time.monotonic(), 0
                     health.not_started = None
                     health.working(self, "kafka")
-                elif time.monotonic() - heard_at > _FETCH_DEADLINE:
+                elif time.monotonic() - heard_at > self._timeouts.kafka_fetch:
                     raise Outage("kafka", "no answer to fetches")
                 await asyncio.sleep(1 if last_fetch else 0.05)
 

@@ -11,12 +11,10 @@ from aiokafka.admin import RecordsToDelete
 from aiokafka.errors import MessageSizeTooLargeError
 
 from worker.errors import Outage
-from worker.kafka.clients import Clients
+from worker.kafka.clients import KafkaClients
 from worker.kafka.letters import Letter
 from worker.kafka.topics import ensure_dead_letter_topic, read_between, visible_topics
 from worker.retry import Retrier
-
-_SEND_DEADLINE = 15
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Pending:
 
 
 class DeadLetters:
-    def __init__(self, clients: Clients, retrier: Retrier) -> None:
+    def __init__(self, clients: KafkaClients, retrier: Retrier) -> None:
         self._clients, self._retrier, self._topic = (
             clients,
             retrier,
@@ -82,7 +80,7 @@ class DeadLetters:
                 receipts = {
                     number: await self._queue(producer, letter) for number, letter in unsent.items()
                 }
-                await asyncio.wait(receipts.values(), timeout=_SEND_DEADLINE)
+                await asyncio.wait(receipts.values(), timeout=self._clients.timeouts.kafka_send)
                 for number, receipt in receipts.items():
                     if receipt.done() and not receipt.exception():
                         del unsent[number]
@@ -94,7 +92,7 @@ class DeadLetters:
             raise Outage("kafka", f"cannot write to {self._topic}: {outage.cause}") from None
 
     async def _send_alone(self, producer: AIOKafkaProducer, letter: Letter) -> None:
-        async with asyncio.timeout(_SEND_DEADLINE):
+        async with asyncio.timeout(self._clients.timeouts.kafka_send):
             try:
                 await (await self._queue(producer, letter))
             except MessageSizeTooLargeError:

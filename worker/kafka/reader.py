@@ -14,6 +14,7 @@ from aiokafka.errors import (
 )
 
 from worker.errors import Outage
+from worker.kafka.gate import Gate
 from worker.rules.events import Record
 from worker.telemetry import Telemetry
 
@@ -27,7 +28,9 @@ class Reader:
         consumer: AIOKafkaConsumer,
         partitions: Collection[TopicPartition],
         telemetry: Telemetry,
+        gate: Gate,
     ) -> None:
+        self._gate = gate
         self._consumer, self._partitions, self._telemetry = consumer, partitions, telemetry
         self.revoked = self.started = False
         self._next: dict[TopicPartition, int] = {}
@@ -137,7 +140,12 @@ class Reader:
         if self.revoked:
             return
         self._seek(partition, earliest)
-        if offset or partition not in self._never_committed:
+        first_read = offset == 0 and partition in self._never_committed
+        if first_read:
+            # Kafka may have forgotten the group, which then looks like a new one.
+            remembered = self._gate.remembered(*partition)
+            offset = earliest if remembered is None else remembered
+        if offset < earliest or not first_read:
             lost = max(earliest - offset, 0)
             self._telemetry.metrics.expired.inc(lost)
             self._telemetry.log.error(

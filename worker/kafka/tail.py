@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from worker.kafka.clients import Clients
+from worker.kafka.clients import KafkaClients
 from worker.kafka.topics import read_between, visible_topics
 from worker.rules.events import End, Start, read_history
 from worker.rules.rejections import Rejection
@@ -10,10 +10,10 @@ from worker.rules.rejections import Rejection
 _OFFSETS_PER_PARTITION = 2000
 
 
-async def started_and_not_ended(clients: Clients) -> set[str]:
-    partitions = (await visible_topics(clients))[clients.settings.topic].partitions
+async def started_and_not_ended(kafka: KafkaClients) -> set[str]:
+    partitions = (await visible_topics(kafka))[kafka.settings.topic].partitions
     running: set[str] = set()
-    async with clients.consumer(fetch_max_wait_ms=50) as consumer:
+    async with kafka.consumer(fetch_max_wait_ms=50) as consumer:
         consumer.assign(partitions)
         firsts, ends = (
             await consumer.beginning_offsets(partitions),

@@ -10,7 +10,7 @@ from aiokafka.errors import TopicAlreadyExistsError, TopicAuthorizationFailedErr
 from aiokafka.protocol.produce import ProduceRequest
 
 from worker.errors import Outage
-from worker.kafka.clients import LARGEST_RECORD, Clients
+from worker.kafka.clients import LARGEST_RECORD, KafkaClients
 from worker.rules.events import Record
 
 
@@ -20,9 +20,9 @@ class Topic:
     replication: int
 
 
-async def visible_topics(clients: Clients) -> dict[str, Topic]:
+async def visible_topics(kafka: KafkaClients) -> dict[str, Topic]:
     """Those that this user may see. The history topic is among them."""
-    async with clients.admin() as admin:
+    async with kafka.admin() as admin:
         topics = {
             topic["topic"]: Topic(
                 [
@@ -33,7 +33,7 @@ async def visible_topics(clients: Clients) -> dict[str, Topic]:
             )
             for topic in await admin.describe_topics()
         }
-    if (history := clients.settings.topic) not in topics:
+    if (history := kafka.settings.topic) not in topics:
         raise Outage(
             "kafka",
             f"topic {history} does not exist, or this user may not see it: check kafka.topic",
@@ -41,46 +41,46 @@ async def visible_topics(clients: Clients) -> dict[str, Topic]:
     return topics
 
 
-async def ensure_dead_letter_topic(clients: Clients) -> None:
-    retention = int(clients.settings.dead_letter_retention * 1000)
+async def ensure_dead_letter_topic(kafka: KafkaClients) -> None:
+    retention = int(kafka.settings.dead_letter_retention * 1000)
     config = {
         "retention.ms": str(retention),
         "max.message.bytes": str(LARGEST_RECORD),
         "cleanup.policy": "delete",
     }
-    await _ensure(clients, clients.settings.dead_letter_topic, 1, config)
+    await _ensure(kafka, kafka.settings.dead_letter_topic, 1, config)
 
 
-async def ensure_request_topic(clients: Clients) -> None:
-    await _ensure(clients, clients.settings.request_topic, None, {})
+async def ensure_request_topic(kafka: KafkaClients) -> None:
+    await _ensure(kafka, kafka.settings.request_topic, None, {})
 
 
 async def _ensure(
-    clients: Clients, name: str, partitions: int | None, config: dict[str, str]
+    kafka: KafkaClients, name: str, partitions: int | None, config: dict[str, str]
 ) -> None:
-    topics = await visible_topics(clients)
+    topics = await visible_topics(kafka)
     if name in topics:
         return
-    history = topics[clients.settings.topic]
+    history = topics[kafka.settings.topic]
     new = NewTopic(
         name, partitions or len(history.partitions), history.replication, topic_configs=config
     )
-    async with clients.admin() as admin:
+    async with kafka.admin() as admin:
         await _create(admin, new)
-        async with asyncio.timeout(10):
+        async with asyncio.timeout(kafka.timeouts.kafka_request):
             while name not in await admin.list_topics():
                 await asyncio.sleep(0.05)
 
 
-async def check_may_create(clients: Clients, name: str) -> None:
-    async with clients.admin() as admin:
+async def check_may_create(kafka: KafkaClients, name: str) -> None:
+    async with kafka.admin() as admin:
         await _create(admin, NewTopic(name, 1, 1), validate_only=True)
 
 
-async def check_may_write(clients: Clients, partition: TopicPartition) -> None:
+async def check_may_write(kafka: KafkaClients, partition: TopicPartition) -> None:
     """Sends no records. A broker checks the permission first, and then refuses the request as invalid."""
     request = ProduceRequest(None, 1, 5000, [(partition.topic, [(partition.partition, b"")])])
-    async with clients.producer() as producer:
+    async with kafka.producer() as producer:
         reply = await producer.client.send(producer.client.get_random_node(), request)
     ((_, ((_, code, *_),)),) = reply.topics
     if code == TopicAuthorizationFailedError.errno:

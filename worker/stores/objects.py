@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
+from functools import partial
 
 from worker.stores.s3.bucket import S3
 from worker.stores.s3.pages import Entry
@@ -32,7 +33,7 @@ async def deleting(s3: S3, batch_size: int, report: Report) -> AsyncIterator[Del
         while True:
             batch = [await queue.get()]
             batch += [queue.get_nowait() for _ in range(min(queue.qsize(), batch_size - 1))]
-            refused = await s3.delete(batch)
+            refused = await s3.retrier.call("ceph", "delete_objects", partial(s3.delete, batch))
             for entry in batch:
                 report(entry, refused.get(entry.key))
                 queue.task_done()

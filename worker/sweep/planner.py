@@ -4,11 +4,11 @@ import asyncio
 from dataclasses import dataclass, field
 from functools import partial
 
+from worker.rules.chunks import chunks
 from worker.rules.ids import is_uuid
 from worker.rules.names import Kind, Ownership, in_keyspaces
 from worker.stores.redis import keys
 from worker.stores.redis.master import RedisMaster
-from worker.stores.redis.node import chunks
 from worker.stores.s3.bucket import S3
 from worker.stores.s3.pages import Entry
 from worker.sweep.inventory import Names, Progress, keys_still_stored, objects_still_stored

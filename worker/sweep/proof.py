@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from worker.kafka.clients import Clients
+from worker.kafka.clients import KafkaClients
 from worker.kafka.tail import started_and_not_ended
 from worker.retry import Retrier
 from worker.rules.names import Ownership
@@ -13,7 +13,7 @@ from worker.sweep.liveness import Liveness, names_in
 
 
 async def ask_engine(
-    engine: Engine, ownership: Ownership, kafka: Clients | None, retrier: Retrier
+    engine: Engine, ownership: Ownership, kafka: KafkaClients | None, retrier: Retrier
 ) -> tuple[Liveness, str | None]:
     """One snapshot, and the doubt about its being current, if any. Without `kafka` that is not checked."""
     if kafka is None:

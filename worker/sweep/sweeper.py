@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from functools import partial
 
-from worker.kafka.clients import Clients
+from worker.kafka.clients import KafkaClients
 from worker.retry import Retrier
 from worker.rules.names import Ownership
 from worker.settings import Settings
@@ -33,7 +33,7 @@ class Sweeper:
     redis: RedisMaster
     s3: S3
     engine: Engine
-    kafka: Clients
+    kafka: KafkaClients
     retrier: Retrier
     metrics: Metrics
 
@@ -113,5 +113,6 @@ class Sweeper:
                 await deleter.add(page)
         for page in plan.dead.uploads.pages():
             for upload in page:
-                await self.s3.abort_upload(upload)
+                abort = partial(self.s3.abort_upload, upload)
+                await self.retrier.call("ceph", "abort_multipart_upload", abort)
                 report(upload, None)

@@ -1,40 +1,42 @@
-"""Whether the worker is ready: it has started, and no operation is waiting out an outage."""
+"""Whether the worker is ready: it has started, and nothing holds its work up."""
 
+import asyncio
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 from structlog.typing import FilteringBoundLogger
 
 from worker.errors import Outage
 from worker.telemetry.metrics import Metrics
-
-_REPEAT_LOG_AFTER = 30
+from worker.timeouts import Timeouts
 
 
 class Health:
-    def __init__(self, log: FilteringBoundLogger, metrics: Metrics) -> None:
-        self._log, self._metrics = log, metrics
+    """Collects the obstacles that /readyz shows, and logs each when it appears."""
+
+    def __init__(self, log: FilteringBoundLogger, metrics: Metrics, timeouts: Timeouts) -> None:
+        self._log = log
+        self._metrics = metrics
+        self._timeouts = timeouts
         # By operation, so that a passing probe cannot hide a failing delete.
         self._outages: dict[Hashable, Outage] = {}
+        self._blocks: dict[Hashable, str] = {}
         self._logged: dict[str, float] = {}
         self.not_started: str | None = "starting"
         self.logs_outages = True
 
     def obstacles(self) -> list[str]:
-        return sorted(
-            {str(outage) for outage in self._outages.values()} | ({self.not_started or ""} - {""})
-        )
+        texts = {*map(str, self._outages.values()), *self._blocks.values()}
+        if self.not_started:
+            texts.add(self.not_started)
+        return sorted(texts)
 
     def failing(self, operation: Hashable, outage: Outage) -> None:
         self._outages[operation] = outage
         self._metrics.store_up.labels(outage.store).set(0)
         self._metrics.retries.labels(outage.store).inc()
-        now = time.monotonic()
-        self._logged = {
-            text: at for text, at in self._logged.items() if now - at < _REPEAT_LOG_AFTER
-        }
-        if self.logs_outages and str(outage) not in self._logged:
-            self._logged[str(outage)] = now
+        if self.logs_outages and self._is_news(str(outage)):
             self._log.warning(
                 "store unavailable; work waits", store=outage.store, cause=outage.cause
             )
@@ -48,3 +50,36 @@ class Health:
 
     def abandoned(self, operation: Hashable) -> None:
         self._outages.pop(operation, None)
+
+    def block(self, key: Hashable, text: str) -> None:
+        """Show an obstacle that is no outage, such as a pause, until `unblock`."""
+        if text not in self._blocks.values():
+            self._log.warning("work waits", cause=text)
+        self._blocks[key] = text
+
+    def unblock(self, key: Hashable) -> None:
+        text = self._blocks.pop(key, None)
+        if text and text not in self._blocks.values():
+            self._log.info("work waits no longer", cause=text)
+
+    @contextmanager
+    def waiting_for(self, what: str) -> Iterator[None]:
+        """Show "waiting for `what`" as an obstacle, if the block lasts unusually long."""
+        key = object()
+        timer = asyncio.get_running_loop().call_later(
+            self._timeouts.stalled_after, self.block, key, f"waiting for {what}"
+        )
+        try:
+            yield
+        finally:
+            timer.cancel()
+            self.unblock(key)
+
+    def _is_news(self, text: str) -> bool:
+        now = time.monotonic()
+        since = now - self._timeouts.repeat_log_after
+        self._logged = {old: at for old, at in self._logged.items() if at > since}
+        if text in self._logged:
+            return False
+        self._logged[text] = now
+        return True

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from worker.rules.chunks import chunks
 from worker.rules.names import id_set_entries, index_set
-from worker.stores.redis.node import PAGE, Node, chunks
+from worker.stores.redis.node import PAGE, Node
 
 
 async def index_members(node: Node, instances: Sequence[str]) -> list[list[str] | None]:

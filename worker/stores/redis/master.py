@@ -10,15 +10,20 @@ from worker.retry import Retrier
 from worker.settings.model import Redis
 from worker.stores.redis.node import Node
 from worker.stores.redis.sentinels import Sentinels
+from worker.telemetry import Telemetry
+from worker.timeouts import Timeouts
 
 _Result = TypeVar("_Result")
-_TIMEOUT = 5
 
 
 class RedisMaster:
-    def __init__(self, settings: Redis, retrier: Retrier) -> None:
+    def __init__(
+        self, settings: Redis, retrier: Retrier, telemetry: Telemetry, timeouts: Timeouts
+    ) -> None:
+        self._telemetry = telemetry
+        self._timeouts = timeouts
         self._settings, self._retrier = settings, retrier
-        self._sentinels = Sentinels(settings) if settings.sentinel.nodes else None
+        self._sentinels = Sentinels(settings, timeouts) if settings.sentinel.nodes else None
         self._node: Node | None = None
         self._finding = asyncio.Lock()
 
@@ -72,7 +77,7 @@ class RedisMaster:
         login = {"username": settings.username, "password": settings.secret}
         if self._sentinels:
             host, port = await self._sentinels.master()
-            return Node(host, port, settings.tls, _TIMEOUT, **login)
+            return Node(host, port, settings.tls, self._timeouts.redis_request, **login)
         url = urlsplit(settings.url.get_secret_value() if settings.url else "")
         login = {
             name: value or unquote(getattr(url, name) or "") or None
@@ -84,7 +89,12 @@ class RedisMaster:
             else settings.tls
         )
         return Node(
-            url.hostname or "", url.port or 6379, tls, _TIMEOUT, db=int(url.path[1:] or 0), **login
+            url.hostname or "",
+            url.port or 6379,
+            tls,
+            self._timeouts.redis_request,
+            db=int(url.path[1:] or 0),
+            **login,
         )
 
     async def _await_replicas(self, node: Node, history: tuple[str, str]) -> None:

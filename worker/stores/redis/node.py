@@ -1,15 +1,15 @@
 """Commands to one Redis server, at one fixed address."""
 
 import asyncio
-import itertools
-from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Iterable, Sequence
+from typing import Any
 
 import hiredis
 from redis.asyncio import ConnectionPool, SSLConnection
 from redis.exceptions import AuthenticationError, RedisError, ResponseError
 
 from worker.errors import Outage, describe
+from worker.rules.chunks import chunks
 from worker.settings.model import Tls
 
 Command = Sequence[str]
@@ -17,13 +17,6 @@ PAGE = 1000
 """Names to a command: about a millisecond of Redis's one thread."""
 
 _COMMANDS_PER_TRIP = 1000
-_Item = TypeVar("_Item")
-
-
-def chunks(items: Iterable[_Item], size: int = PAGE) -> Iterator[list[_Item]]:
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
 
 
 class Node:

@@ -7,13 +7,14 @@ from contextlib import suppress
 from worker.errors import Outage
 from worker.settings.model import Redis
 from worker.stores.redis.node import Node
+from worker.timeouts import Timeouts
 
 Address = tuple[str, int]
-_TIMEOUT = 2
 
 
 class Sentinels:
-    def __init__(self, settings: Redis) -> None:
+    def __init__(self, settings: Redis, timeouts: Timeouts) -> None:
+        self._timeouts = timeouts
         self._settings, self._name = settings, settings.sentinel.master
         addresses = (node.rpartition(":") for node in settings.sentinel.nodes)
         self._configured = {(host.strip("[]"), int(port)) for host, _, port in addresses}
@@ -77,7 +78,7 @@ class Sentinels:
             self._nodes[address] = Node(
                 *address,
                 self._settings.tls,
-                _TIMEOUT,
+                self._timeouts.sentinel_request,
                 username=login.username,
                 password=login.secret,
             )

@@ -12,9 +12,9 @@ from botocore.parsers import ResponseParserError
 from worker.errors import Outage, describe
 from worker.retry import Retrier
 from worker.stores.s3.pages import Entry, Marker, Page, parse_page
+from worker.timeouts import Timeouts
 
 START = Marker()
-_DEADLINE = 20
 _NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
 _GONE = ("NoSuchKey", "NoSuchVersion", "NoSuchUpload")
 _ADVICE = {
@@ -26,8 +26,11 @@ _ADVICE = {
 
 
 class S3:
-    def __init__(self, client: Any, bucket: str, retrier: Retrier) -> None:
-        self._client, self.bucket, self._retrier = client, bucket, retrier
+    def __init__(self, client: Any, bucket: str, retrier: Retrier, timeouts: Timeouts) -> None:
+        self.bucket = bucket
+        self.retrier = retrier
+        self._client = client
+        self._timeouts = timeouts
 
     async def page(self, prefix: str, after: Marker = START, limit: int = 1000) -> Page:
         """Versions, whether or not the bucket is versioned: one way to list, and no state to go stale."""
@@ -52,7 +55,10 @@ class S3:
             yield entries
 
     async def abort_upload(self, upload: Entry) -> None:
-        await self._call("abort_multipart_upload", _GONE, Key=upload.key, UploadId=upload.version)
+        """One attempt, which may raise Outage."""
+        await self._request(
+            "abort_multipart_upload", _GONE, Key=upload.key, UploadId=upload.version
+        )
 
     async def read(self, entry: Entry) -> bytes | str:
         """The content of a version, or the code with which that one object was refused."""
@@ -72,19 +78,18 @@ class S3:
         return "ObjectLockConfiguration" in reply
 
     async def delete(self, entries: Sequence[Entry]) -> dict[str, str]:
-        """Delete versions, and return the error code for each key that stays."""
+        """Delete versions, and return the error code for each key that stays.
 
-        async def attempt() -> dict[str, str]:
-            refused = await self._delete(entries)
-            # A missing grant looks like a locked object, but also refuses a name that does not exist.
-            for folder in {key.partition("/")[0] for key in refused}:
-                await self._confirm_may_delete(folder)
-            return refused
-
-        return await self._retrier.call("ceph", "delete_objects", attempt)
+        One attempt, which may raise Outage: what allowed the delete may not hold for a retry.
+        """
+        refused = await self._delete(entries)
+        # A missing grant looks like a locked object, but also refuses a name that does not exist.
+        for folder in {key.partition("/")[0] for key in refused}:
+            await self._confirm_may_delete(folder)
+        return refused
 
     async def probe_delete(self, folder: str) -> None:
-        await self._retrier.call("ceph", "probe", lambda: self._confirm_may_delete(folder))
+        await self.retrier.call("ceph", "probe", lambda: self._confirm_may_delete(folder))
 
     async def _confirm_may_delete(self, folder: str) -> None:
         # No instance owns this name, as an id has no underscore. Naming the version leaves no delete marker.
@@ -126,12 +131,12 @@ class S3:
                 raise Outage("ceph", "a truncated listing made no progress")
             return page
 
-        return await self._retrier.call("ceph", operation, attempt)
+        return await self.retrier.call("ceph", operation, attempt)
 
     async def _call(
         self, operation: str, refusals: Sequence[str], **parameters: object
     ) -> dict[str, Any]:
-        return await self._retrier.call(
+        return await self.retrier.call(
             "ceph", operation, lambda: self._request(operation, refusals, **parameters)
         )
 
@@ -140,7 +145,7 @@ class S3:
     ) -> dict[str, Any]:
         """The reply, or `{"Refused": code}` for a code among `refusals`."""
         try:
-            async with asyncio.timeout(_DEADLINE):
+            async with asyncio.timeout(self._timeouts.s3_request):
                 reply: dict[str, Any] = await getattr(self._client, operation)(
                     Bucket=self.bucket, **parameters
                 )

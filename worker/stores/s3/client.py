@@ -13,10 +13,11 @@ from aiobotocore.httpsession import AIOHTTPSession
 from aiobotocore.session import get_session
 
 from worker.settings.model import Ceph
+from worker.timeouts import Timeouts
 
 
 @asynccontextmanager
-async def s3_client(settings: Ceph) -> AsyncIterator[Any]:
+async def s3_client(settings: Ceph, timeouts: Timeouts) -> AsyncIterator[Any]:
     class Connections(AIOHTTPSession):  # type: ignore[misc]
         def _create_connector(self, proxy_url: str | None) -> aiohttp.TCPConnector:
             # aiobotocore's own TLS context accepts a certificate for any host name.
@@ -35,7 +36,7 @@ async def s3_client(settings: Ceph) -> AsyncIterator[Any]:
         config=AioConfig(
             s3={"addressing_style": "path"},
             retries={"total_max_attempts": 1, "mode": "standard"},
-            connect_timeout=5,
+            connect_timeout=timeouts.s3_connect,
             http_session_cls=Connections,
             parameter_validation=False,
             defaults_mode="legacy",  # `auto` would call the instance metadata service
