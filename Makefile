@@ -4,13 +4,20 @@ export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 # Sets TESTBED to `docker` where the servers cannot be installed but a Docker engine answers.
 WITH_SERVERS = TESTBED=$$(scripts/install-programs $(1)) && export TESTBED &&
 
-.PHONY: demo test lint soak bench docs lock
+.PHONY: demo test test-rules servers lint soak bench docs lock
 
 demo: .venv/ready
 	@$(call WITH_SERVERS) $(BIN)/python -m testbed.demo
 
 test: .venv/ready
-	@$(call WITH_SERVERS,--tests) $(BIN)/pytest --numprocesses 3 --dist worksteal $(ARGS)
+	@$(call WITH_SERVERS,--tests) $(BIN)/python -m testbed.servers \
+		$(BIN)/pytest --numprocesses 4 --dist loadgroup $(ARGS)
+
+test-rules: .venv/ready
+	$(BIN)/pytest tests/rules $(ARGS)
+
+servers: .venv/ready
+	@$(call WITH_SERVERS,--tests) $(BIN)/python -m testbed.servers
 
 lint: .venv/ready
 	$(BIN)/ruff check

@@ -7,6 +7,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -15,15 +16,20 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
+import asyncpg
 import yaml
+from aiokafka import AIOKafkaConsumer
+from aiokafka.errors import KafkaError
 from prometheus_client.parser import text_string_to_metric_families
 
 from testbed.bucket import Bucket
 from testbed.camunda import Camunda
+from testbed.forks import Fork, Streams
 from testbed.history import History
 from testbed.registry import Registry
 from testbed.servers import Servers, ceph, redis
 from testbed.servers.launcher import HOST
+from worker.timeouts import Timeouts
 
 COMMAND = (sys.executable, "-m", "worker")
 
@@ -31,6 +37,7 @@ COMMAND = (sys.executable, "-m", "worker")
 async def eventually(probe: Callable[[], Any], timeout: float = 60) -> Any:
     """The first true value of `probe`, which may be a coroutine function."""
     deadline = time.monotonic() + timeout
+    pause = 0.03
     while True:
         result = probe()
         value = await result if isinstance(result, Awaitable) else result
@@ -38,7 +45,8 @@ async def eventually(probe: Callable[[], Any], timeout: float = 60) -> Any:
             return value
         if time.monotonic() > deadline:
             raise TimeoutError(f"still {value!r} after {timeout} s")
-        await asyncio.sleep(0.1)
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.5, 0.25)
 
 
 def memory_of(pid: int, *, peak: bool = False) -> float:
@@ -47,15 +55,43 @@ def memory_of(pid: int, *, peak: bool = False) -> float:
     return sum(map(int, re.findall(rf"{'VmHWM' if peak else 'VmRSS'}:\s*(\d+)", status))) / 1024
 
 
+def _start(
+    argv: Sequence[str],
+    environment: Mapping[str, str],
+    timeouts: Timeouts | None,
+    streams: Streams,
+    folder: Path,
+) -> Fork | subprocess.Popen[bytes]:
+    """Fork `COMMAND` if there are timeouts to inject. Anything else is a new program."""
+    if timeouts and tuple(argv[: len(COMMAND)]) == COMMAND:
+        return Fork(argv[len(COMMAND) :], environment, timeouts, streams, folder)
+    with (
+        streams.stdin.open("rb") as stdin,
+        streams.stdout.open("ab") as stdout,
+        streams.stderr.open("ab") as stderr,
+    ):
+        return subprocess.Popen(
+            argv, stdin=stdin, stdout=stdout, stderr=stderr, env=environment, cwd=folder
+        )
+
+
 class Worker:
+    """A `bpm-cleanup run` process, seen as an operator sees it: log, probes and metrics."""
+
     def __init__(
-        self, argv: Sequence[str], config: Path, port: int, environment: Mapping[str, str]
+        self,
+        argv: Sequence[str],
+        config: Path,
+        port: int,
+        environment: Mapping[str, str],
+        timeouts: Timeouts | None = None,
     ) -> None:
-        self.config, self.port, self._log = config, port, config.with_suffix(".log")
-        with self._log.open("wb") as log:
-            self.process = subprocess.Popen(
-                argv, stdout=log, stderr=log, env=environment, cwd=config.parent
-            )
+        self.config = config
+        self.port = port
+        self._log = config.with_suffix(".log")
+        self._log.write_text("")
+        streams = Streams(Path(os.devnull), self._log, self._log)
+        self.process = _start(argv, environment, timeouts, streams, config.parent)
 
     @property
     def output(self) -> str:
@@ -63,8 +99,10 @@ class Worker:
 
     def logs(self, message: str) -> list[dict[str, Any]]:
         """The lines whose message starts so."""
-        lines = self.output.split("\n")[:-1]
-        return [json.loads(line) for line in lines if f'"message": "{message}' in line]
+        complete = self.output.split("\n")[:-1]
+        # The test for the text spares a benchmark the parsing of every other line.
+        lines = [json.loads(line) for line in complete if line.startswith("{") and message in line]
+        return [line for line in lines if line["message"].startswith(message)]
 
     async def get(self, path: str) -> tuple[int, str]:
         with suppress(aiohttp.ClientError, TimeoutError):
@@ -109,9 +147,18 @@ class Worker:
 
 
 class Deployment:
-    def __init__(self, servers: Servers, partitions: int) -> None:
-        self.servers, self.name = servers, f"registry-{uuid.uuid4().hex[:8]}"
-        self.group, self.dead_letter_topic = f"{self.name}.group", f"{self.name}.DLT"
+    """A registry, the settings that fit it, and the workers and commands run against it.
+
+    With `timeouts`, each worker or command is a fork that has them injected. Without, it is a
+    new interpreter with the product's defaults, as users run it.
+    """
+
+    def __init__(self, servers: Servers, partitions: int, timeouts: Timeouts | None = None) -> None:
+        self.servers = servers
+        self.timeouts = timeouts
+        self.name = f"registry-{uuid.uuid4().hex[:8]}"
+        self.group = f"{self.name}.group"
+        self.dead_letter_topic = f"{self.name}.DLT"
         self.request_topic = f"{self.name}.requests"
         self.folder = servers.launcher.subfolder(self.name)
         self.registry = Registry(
@@ -166,14 +213,16 @@ class Deployment:
         self,
         *flags: str,
         settings: Mapping[str, Any] | None = None,
-        command: Sequence[str] = COMMAND,
+        command: Sequence[str] | None = None,
     ) -> Worker:
-        config, port = self.write_config(settings), self.servers.launcher.port()
+        """Start a worker. A `command`, `COMMAND` included, always starts a new interpreter."""
+        config = self.write_config(settings)
+        port = self.servers.launcher.port()
         environment = os.environ | {"BPM_CLEANUP_HTTP__PORT": str(port)}
-        self.workers.append(
-            Worker([*command, "--config", str(config), "run", *flags], config, port, environment)
-        )
-        return self.workers[-1]
+        argv = [*(command or COMMAND), "--config", str(config), "run", *flags]
+        worker = Worker(argv, config, port, environment, None if command else self.timeouts)
+        self.workers.append(worker)
+        return worker
 
     async def run(self, *flags: str, settings: Mapping[str, Any] | None = None) -> Worker:
         """A worker that has joined its group."""
@@ -185,31 +234,64 @@ class Deployment:
         self, *arguments: str, settings: Mapping[str, Any] | None = None, stdin: str = ""
     ) -> subprocess.CompletedProcess[str]:
         argv = [*COMMAND, "--config", str(self.write_config(settings)), *arguments]
-        return await asyncio.to_thread(
-            subprocess.run, argv, input=stdin, capture_output=True, text=True
-        )
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        streams = Streams(folder / "stdin", folder / "stdout", folder / "stderr")
+        streams.stdin.write_text(stdin)
+        process = _start(argv, os.environ, self.timeouts, streams, Path.cwd())
+        try:
+            code = await asyncio.to_thread(process.wait)
+        finally:
+            process.send_signal(signal.SIGKILL)  # if the test was cancelled
+        stdout = streams.stdout.read_text()
+        return subprocess.CompletedProcess(argv, code, stdout, streams.stderr.read_text())
 
     async def caught_up(self, timeout: float = 90) -> None:
         """Wait until the group has committed the whole history topic."""
+        partitions = self.registry.history.partitions
+        address = self.registry.history.address
+        async with AIOKafkaConsumer(bootstrap_servers=address, group_id=self.group) as consumer:
 
-        async def no_lag() -> bool:
-            return not await self.registry.history.lag(self.group)
+            async def no_lag() -> bool:
+                for partition, end in (await consumer.end_offsets(partitions)).items():
+                    if end != (await consumer.committed(partition) or 0):
+                        return False
+                return True
 
-        await eventually(no_lag, timeout)
+            await eventually(no_lag, timeout)
 
     async def dead_letters(self) -> list[Any]:
         return await self.registry.history.read(self.dead_letter_topic)
 
 
 @asynccontextmanager
-async def deployed(servers: Servers, partitions: int = 15) -> AsyncIterator[Deployment]:
+async def deployed(
+    servers: Servers, partitions: int = 15, timeouts: Timeouts | None = None
+) -> AsyncIterator[Deployment]:
     """A new, empty registry. It takes over the servers' Redis."""
-    deployment = Deployment(servers, partitions)
+    deployment = Deployment(servers, partitions, timeouts)
     servers.redis.admin.flushall()
     try:
         await deployment.registry.create()
+        # Kafka lists a new topic before it serves it. This call waits for every partition.
+        await deployment.registry.history.lag(deployment.group)
         yield deployment
     finally:
         for worker in deployment.workers:
             await worker.stop(signal.SIGKILL)
         await deployment.registry.history.close()
+        await _remove(deployment)
+
+
+async def _remove(deployment: Deployment) -> None:
+    """Drop the database and the topics, which would slow servers that outlive many tests."""
+    # A test may have left a server down, and its own result matters more than tidiness.
+    with suppress(OSError, asyncpg.PostgresError, KafkaError):
+        async with asyncio.timeout(10):
+            server = await asyncpg.connect(deployment.servers.postgres.dsn)
+            try:
+                await server.execute(f'DROP DATABASE "{deployment.name}" WITH (FORCE)')
+            finally:
+                server.terminate()
+            async with deployment.registry.history.admin() as admin:
+                topics = await admin.list_topics()
+                await admin.delete_topics([t for t in topics if t.startswith(deployment.name)])

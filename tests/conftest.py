@@ -5,8 +5,8 @@ from hypothesis import HealthCheck, settings
 
 from testbed.bucket import Bucket
 from testbed.deployment import deployed
-from testbed.servers import launching, running_servers
-from tests.helpers import assert_discreet
+from testbed.servers import launching, running_servers, shared_servers
+from tests.helpers import QUICK, assert_discreet
 from tests.s3_proxy import proxying
 
 settings.register_profile(
@@ -19,15 +19,46 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "disruptive: kills, freezes or reconfigures Kafka, Ceph or PostgreSQL"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Send the disruptive tests to one process, so that their servers start only once."""
+    for item in items:
+        if is_disruptive(item):
+            item.add_marker(pytest.mark.xdist_group("disruptive"))
+
+
+def is_disruptive(item):
+    return "daemons" in item.fixturenames or item.get_closest_marker("disruptive")
+
+
 @pytest.fixture(scope="session")
 def servers():
-    with running_servers() as running:
+    """Other tests use these at the same time, Redis aside."""
+    with shared_servers() as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def private_servers():
+    """Only this process uses these, so a test may disturb them if it puts them right again."""
+    with running_servers(gateway_cache=False) as running:
         yield running
 
 
 @pytest.fixture
-async def deployment(servers):
-    async with deployed(servers, partitions=3) as new:
+def servers_for_test(request):
+    return request.getfixturevalue("private_servers" if is_disruptive(request.node) else "servers")
+
+
+@pytest.fixture
+async def deployment(servers_for_test):
+    async with deployed(servers_for_test, partitions=3, timeouts=QUICK) as new:
         yield new
         for worker in new.workers:
             print(worker.output[-3000:])  # shown when a test fails

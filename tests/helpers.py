@@ -5,8 +5,23 @@ from aiokafka.protocol.admin import CreateAclsRequest
 
 from testbed.deployment import eventually
 from testbed.trees import PERSONAL, grow, plain
+from worker.timeouts import Timeouts
 
 ROOT = Path(__file__).parents[1]
+# Polls and back-offs are short. Deadlines keep their defaults, which a busy machine can meet.
+QUICK = Timeouts(
+    first_backoff=0.05,
+    longest_backoff=0.4,
+    command_retry=2,
+    sidecar_retry=0.5,
+    probe_interval=0.5,
+    dead_letter_count_interval=1,
+    kafka_commit_interval=0.05,
+    kafka_measure_interval=0.5,
+    journal_poll=0.2,
+    waiting_poll=0.3,
+    unfinished_retry=3,
+)
 SECRETS = (
     PERSONAL,
     "redis-secret",

@@ -1,12 +1,16 @@
 """A Ceph cluster in memory: one monitor, one OSD and the S3 gateway, on HTTP and HTTPS."""
 
 import uuid
+from contextlib import closing
+from http.client import HTTPConnection, HTTPException
 
 from testbed.servers.certificates import Authority
-from testbed.servers.launcher import HOST, Command, Daemon, Launcher, listening
+from testbed.servers.launcher import HOST, Command, Daemon, Launcher, SharedServer, listening
 
 IMAGE = "quay.io/ceph/ceph:v20.2.4"
-OWNER_KEY, GUEST_KEY, SECRET_KEY = "owner", "guest", "ceph-secret"
+OWNER_KEY = "owner"
+GUEST_KEY = "guest"
+SECRET_KEY = "ceph-secret"
 
 _CONF = """[global]
 fsid = {fsid}
@@ -39,22 +43,32 @@ mon cluster log file = {folder}/cluster.log
 debug ms = 0/0
 debug osd = 0/0
 debug rgw = 0/0
-rgw frontends = beast endpoint={host}:{http} ssl_endpoint={host}:{https} ssl_certificate={pem} tcp_nodelay=1
+rgw frontends = beast endpoint={host}:{http} ssl_endpoint={host}:{https} \
+ssl_certificate={pem} tcp_nodelay=1
 rgw thread pool size = 32
+rgw cache enabled = {cache}
 """
 
 
-class Ceph:
-    def __init__(self, launcher: Launcher, authority: Authority) -> None:
+class Ceph(SharedServer):
+    """The cluster. `daemon` is its gateway, the only part that the worker talks to."""
+
+    def __init__(self, launcher: Launcher, authority: Authority, *, cache: bool = True) -> None:
+        """With its `cache`, a gateway that was killed holds up new buckets for 30 seconds."""
         folder = launcher.subfolder("ceph")
         for name in ("mon", "osd", "rgw"):
             (folder / name).mkdir()
-        monitor, http, https = launcher.port(), launcher.port(), launcher.port()
-        self.endpoint, self.tls_endpoint = f"http://{HOST}:{http}", f"https://{HOST}:{https}"
-        fsid, osd, conf = uuid.uuid4(), uuid.uuid4(), folder / "ceph.conf"
-        ports = {"monitor": monitor, "http": http, "https": https}
+        monitor = launcher.port()
+        http = launcher.port()
+        https = launcher.port()
+        self.endpoint = f"http://{HOST}:{http}"
+        self.tls_endpoint = f"https://{HOST}:{https}"
+        fsid = uuid.uuid4()
+        osd = uuid.uuid4()
+        conf = folder / "ceph.conf"
+        options = {"monitor": monitor, "http": http, "https": https, "cache": str(cache).lower()}
         conf.write_text(
-            _CONF.format(fsid=fsid, host=HOST, folder=folder, pem=authority.server.both, **ports)
+            _CONF.format(fsid=fsid, host=HOST, folder=folder, pem=authority.server.both, **options)
         )
 
         def command(line: str) -> Command:
@@ -68,7 +82,16 @@ class Ceph:
         launcher.run(command(f"ceph osd new {osd}"))
         launcher.run(command(f"ceph-osd -i 0 --mkfs --osd-uuid {osd}"))
         Daemon(launcher, command("ceph-osd -f -i 0"), lambda: True)
-        self.daemon = Daemon(launcher, command("radosgw -f -n client.rgw"), lambda: listening(http))
+        self.daemon = Daemon(launcher, command("radosgw -f -n client.rgw"), lambda: _serves(http))
         for key in (OWNER_KEY, GUEST_KEY):
             user = f"--uid {key} --display-name {key} --access-key {key} --secret {SECRET_KEY}"
             launcher.run(command(f"radosgw-admin user create --max-buckets 0 {user}"))
+
+
+def _serves(port: int) -> bool:
+    try:
+        with closing(HTTPConnection(HOST, port, timeout=5)) as connection:
+            connection.request("GET", "/")
+            return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False

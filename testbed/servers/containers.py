@@ -1,4 +1,4 @@
-"""Runs a server's command in its image, on the host's network and with the scratch folder at its own path."""
+"""Runs a server's command in its image."""
 
 import os
 import signal
@@ -11,6 +11,8 @@ from testbed.servers.launcher import Command
 
 
 class ContainerProcess:
+    """A container on the host's network, which sees the scratch folder at the same path."""
+
     def __init__(self, command: Command, scratch: Path, stack: ExitStack) -> None:
         container = (
             DockerContainer(command.image)

@@ -7,7 +7,7 @@ from pathlib import Path
 CACHE = Path(__file__).parents[2] / ".cache" / "jars"
 
 KAFKA_4 = "org.apache.kafka:kafka_2.13:4.3.1"
-KAFKA_3 = "org.apache.kafka:kafka_2.13:3.9.1"
+KAFKA_3 = "org.apache.kafka:kafka_2.13:3.0.0"
 CAMUNDA = "org.camunda.bpm:camunda-engine:7.16.0"
 SPRING_DATA_REDIS = "org.springframework.boot:spring-boot-starter-data-redis:3.5.16"
 

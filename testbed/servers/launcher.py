@@ -18,6 +18,8 @@ HOST = "127.0.0.1"
 
 
 class Process(Protocol):
+    """A program that has been started, on this machine or in a container."""
+
     def send_signal(self, number: signal.Signals, /) -> None: ...
     def poll(self) -> int | None: ...
     def wait(self) -> int: ...
@@ -25,13 +27,17 @@ class Process(Protocol):
 
 @dataclass(frozen=True)
 class Command:
-    image: str
+    """A program to run. One without an image runs on this machine even in container mode."""
+
+    image: str | None
     argv: Sequence[str | Path]
     log: Path
     user: str | None = None
 
 
 class LocalProcess:
+    """A program on this machine. Signals reach its children too."""
+
     def __init__(self, command: Command) -> None:
         with command.log.open("ab") as log:
             self._popen = subprocess.Popen(
@@ -43,7 +49,8 @@ class LocalProcess:
                 user=command.user,
                 start_new_session=True,
             )
-        self.poll, self.wait = self._popen.poll, self._popen.wait
+        self.poll = self._popen.poll
+        self.wait = self._popen.wait
 
     def send_signal(self, number: signal.Signals, /) -> None:
         # PostgreSQL's backends leave the process group, so walk the tree instead.
@@ -58,7 +65,10 @@ class Launcher:
     """Owns a scratch folder, the ports and every process started in it."""
 
     def __init__(self, folder: Path, stack: ExitStack) -> None:
-        self.folder, self.stack = folder, stack
+        self.folder = folder
+        self.stack = stack
+        self.platform_versions = os.environ.get("TESTBED_VERSIONS") == "platform"
+        """Start the platform's Redis 6.2 and Kafka 3.0, in place of current releases."""
         self.in_containers = os.environ.get("TESTBED") == "docker"
 
     def subfolder(self, name: str) -> Path:
@@ -67,7 +77,7 @@ class Launcher:
         return folder
 
     def spawn(self, command: Command) -> Process:
-        if self.in_containers:
+        if self.in_containers and command.image:
             from testbed.servers.containers import ContainerProcess
 
             return ContainerProcess(command, self.folder, self.stack)
@@ -78,7 +88,10 @@ class Launcher:
             raise RuntimeError(f"{command.argv[0]} failed:\n{command.log.read_text()[-3000:]}")
 
     def port(self) -> int:
-        """A free port below the ephemeral range, reserved against other testbeds by its UDP twin."""
+        """A free port below the ephemeral range.
+
+        Binding the UDP port of the same number keeps other testbeds from choosing it.
+        """
         while True:
             port = random.SystemRandom().randrange(20000, 32000)
             with suppress(OSError), socket.socket() as probe:
@@ -90,15 +103,25 @@ class Launcher:
 class Daemon:
     """A server process that a test can kill, restart, freeze and thaw."""
 
-    def __init__(self, launcher: Launcher, command: Command, ready: Callable[[], bool]) -> None:
-        self._launcher, self._command, self._ready = launcher, command, ready
+    def __init__(
+        self,
+        launcher: Launcher,
+        command: Command,
+        ready: Callable[[], bool],
+        may_start: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._launcher = launcher
+        self._command = command
+        self._ready = ready
+        self._may_start = may_start
         self._process: Process | None = None
         launcher.stack.callback(self.kill)
         self.start()
 
     def start(self) -> None:
-        """Start the server unless it runs, and wait until it answers."""
+        """Start the server unless it runs, and wait until it serves."""
         if self._process is None:
+            wait_until(self._may_start, f"{self._command.argv[0]} may start")
             self._process = self._launcher.spawn(self._command)
         deadline = time.monotonic() + 120
         while not self._ready():
@@ -126,6 +149,23 @@ class Daemon:
     def _signal(self, number: signal.Signals) -> None:
         if self._process is not None:
             self._process.send_signal(number)
+
+
+class SharedServer:
+    """A server that can be pickled, so that another process can use it but not disturb it."""
+
+    daemon: Daemon
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "daemon"}
+
+
+def wait_until(condition: Callable[[], object], what: str) -> None:
+    deadline = time.monotonic() + 120
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting until {what}")
+        time.sleep(0.05)
 
 
 def listening(port: int) -> bool:

@@ -1,8 +1,8 @@
 """Redis, alone or as a master with replicas behind three sentinels."""
 
-import time
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import redis
@@ -10,13 +10,17 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from testbed.servers.certificates import Authority
-from testbed.servers.launcher import HOST, Command, Daemon, Launcher
+from testbed.servers.launcher import HOST, Command, Daemon, Launcher, wait_until
 
 IMAGE = "redis:8.10.2-alpine3.23"
+_PLATFORM_IMAGE = "redis:6.2-alpine"
+_PLATFORM_PROGRAM = Path(__file__).parents[2] / ".cache/redis-6.2/bin/redis-server"
 MASTER_NAME = "mymaster"
 ADMIN_PASSWORD = "admin-secret"
-USER, PASSWORD = "bpm-cleanup", "redis-secret"
-SENTINEL_USER, SENTINEL_PASSWORD = "bpm-cleanup-sentinel", "sentinel-secret"
+USER = "bpm-cleanup"
+PASSWORD = "redis-secret"
+SENTINEL_USER = "bpm-cleanup-sentinel"
+SENTINEL_PASSWORD = "sentinel-secret"
 
 _KEYS = "~bpm-form-submissions* ~bpm-message-payloads*"
 PLATFORM_ACL = f"{_KEYS} +@read +@write -@dangerous +info"
@@ -40,9 +44,10 @@ class Redis:
                 f"tls-port {self.port}",
                 "tls-replication yes",
                 "tls-auth-clients no",
+                f"tls-cert-file {tls.server.cert}",
+                f"tls-key-file {tls.server.key}",
+                f"tls-ca-cert-file {tls.ca}",
             ]
-            listener += [f"tls-cert-file {tls.server.cert}", f"tls-key-file {tls.server.key}"]
-            listener += [f"tls-ca-cert-file {tls.ca}"]
         conf = folder / "redis.conf"
         conf.write_text(
             "\n".join([f"bind {HOST}", f"requirepass {ADMIN_PASSWORD}", *listener, *lines, ""])
@@ -58,7 +63,11 @@ class Redis:
             ssl_ca_certs=str(tls.ca) if tls else None,
         )
         launcher.stack.callback(self.admin.close)
-        command = Command(IMAGE, ["redis-server", conf, *flags], folder / "log")
+        image = _PLATFORM_IMAGE if launcher.platform_versions else IMAGE
+        program: str | Path = "redis-server"
+        if launcher.platform_versions and not launcher.in_containers:
+            program = _PLATFORM_PROGRAM
+        command = Command(image, [program, conf, *flags], folder / "log")
         self.daemon = Daemon(launcher, command, self._answers)
 
     def _answers(self) -> bool:
@@ -75,6 +84,8 @@ def data_node(
 
 
 class SentinelGroup:
+    """A master, its replicas and three sentinels, which agree once it is built."""
+
     def __init__(
         self, launcher: Launcher, replicas: int, *lines: str, tls: Authority | None = None
     ) -> None:
@@ -84,8 +95,7 @@ class SentinelGroup:
         self.nodes += [
             data_node(launcher, *lines, follow, tls=tls, acl=PLATFORM_ACL) for _ in range(replicas)
         ]
-        while not self._replicas_online():
-            time.sleep(0.05)
+        wait_until(lambda: self._replicas_online(first), "the replicas are online")
         watch = [
             f"sentinel monitor {MASTER_NAME} {HOST} {first.port} 2",
             f"sentinel auth-pass {MASTER_NAME} {ADMIN_PASSWORD}",
@@ -102,36 +112,37 @@ class SentinelGroup:
         return next(node for node in self.nodes if node.port == newest["port"])
 
     def fail_over(self) -> None:
-        """Ask for a failover through the last sentinel, and return once it has promoted a replica."""
-        old, deadline = self.master(), time.monotonic() + 90
-        while self.master() is old:
+        """Ask the last sentinel for a failover, and return once it has promoted a replica."""
+        old = self.master()
+
+        def promoted() -> bool:
+            if self.master() is not old:
+                return True
             with suppress(redis.ResponseError):  # already in progress, or no replica is fit yet
                 self.sentinels[-1].admin.execute_command("SENTINEL", "FAILOVER", MASTER_NAME)
-            _pause_before(deadline)
+            return False
+
+        wait_until(promoted, "a replica is promoted")
 
     def settle(self) -> None:
         """Wait until every replica follows the master and every sentinel knows the others."""
-        deadline = time.monotonic() + 90
-        while True:
-            master, views = self.master(), self._views()
-            expected = (master.port, 2, len(self.nodes) - 1, "master")
-            fields = ("port", "num-other-sentinels", "num-slaves", "flags")
-            if all(
-                tuple(map(view.get, fields)) == expected for view in views
-            ) and self._replicas_online(master):
-                return
-            _pause_before(deadline)
+        wait_until(self._settled, "the sentinels agree")
+
+    def _settled(self) -> bool:
+        master = self.master()
+        expected = {
+            "port": master.port,
+            "num-other-sentinels": len(self.sentinels) - 1,
+            "num-slaves": len(self.nodes) - 1,
+            "flags": "master",
+        }
+        agreed = all(expected.items() <= view.items() for view in self._views())
+        return agreed and self._replicas_online(master)
 
     def _views(self) -> list[dict[str, Any]]:
         return [sentinel.admin.sentinel_masters()[MASTER_NAME] for sentinel in self.sentinels]
 
-    def _replicas_online(self, master: Redis | None = None) -> bool:
-        info = (master or self.nodes[0]).admin.info("replication")
+    def _replicas_online(self, master: Redis) -> bool:
+        info = master.admin.info("replication")
         replicas = [info.get(f"slave{n}", {}) for n in range(len(self.nodes) - 1)]
         return all(replica.get("state") == "online" for replica in replicas)
-
-
-def _pause_before(deadline: float) -> None:
-    if time.monotonic() > deadline:
-        raise TimeoutError("the sentinels did not agree in time")
-    time.sleep(0.1)
