@@ -283,13 +283,15 @@ async def deployed(
 
 
 async def _remove(deployment: Deployment) -> None:
-    """Drop the database and the topics, which would slow servers that outlive many tests."""
+    """Drop the databases and the topics, which would slow servers that outlive many tests."""
     # A test may have left a server down, and its own result matters more than tidiness.
     with suppress(OSError, asyncpg.PostgresError, KafkaError):
         async with asyncio.timeout(10):
             server = await asyncpg.connect(deployment.servers.postgres.dsn)
             try:
-                await server.execute(f'DROP DATABASE "{deployment.name}" WITH (FORCE)')
+                ours = "SELECT datname FROM pg_database WHERE starts_with(datname, $1)"
+                for (database,) in await server.fetch(ours, deployment.name):
+                    await server.execute(f'DROP DATABASE "{database}" WITH (FORCE)')
             finally:
                 server.terminate()
             async with deployment.registry.history.admin() as admin:

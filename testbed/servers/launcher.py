@@ -131,8 +131,12 @@ class Daemon:
             time.sleep(0.05)
 
     def kill(self) -> None:
+        self.stop(signal.SIGKILL)
+
+    def stop(self, number: signal.Signals = signal.SIGINT) -> None:
         if self._process is not None:
-            self._process.send_signal(signal.SIGKILL)
+            self._process.send_signal(number)
+            self.thaw()  # a frozen process would not act on the signal
             self._process.wait()
             self._process = None
 

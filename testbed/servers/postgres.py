@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 from testbed.servers.launcher import HOST, Command, Daemon, Launcher, SharedServer
@@ -51,3 +52,5 @@ class Postgres(SharedServer):
         self.daemon = Daemon(
             launcher, command("postgres", options), lambda: not launcher.spawn(probe).wait()
         )
+        # SIGKILL would leave its shared memory behind until the machine restarts.
+        launcher.stack.callback(self.daemon.stop, signal.SIGQUIT)
