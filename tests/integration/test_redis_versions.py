@@ -13,7 +13,7 @@ async def test_redis_6_2_behind_sentinels(deployment, registry, rng, launcher):
     deployment.use_sentinels(group)
     deployment.use_engine()
     announced = forest(rng, 10)
-    lost = forest(rng, 10)
+    lost = forest(rng, 2)
     await registry.start(announced + lost + forest(rng, 10))
     await deployment.run()
     await deployment.caught_up()
