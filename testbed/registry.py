@@ -21,8 +21,16 @@ for _, form in ipairs(cjson.decode(ARGV[1])) do
 end"""
 
 
+def traces_of(name: str) -> list[str]:
+    """What `Registry.stored` shows of a key or object: itself, and its id-set entry if any."""
+    keyspace = name.partition(":")[0]
+    return [name, f"entry of {name}"] if keyspace in (FORMS, MESSAGES) else [name]
+
+
 @dataclass(frozen=True)
 class Audit:
+    """Where the stores differ from what they should hold."""
+
     lost: list[str]
     """Live, and deleted."""
     left: list[str]

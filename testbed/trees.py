@@ -1,4 +1,4 @@
-"""Process trees and their data, named as the platform names them. Nothing here uses the worker's code."""
+"""Process trees and their data, named as the platform names them, without the worker's code."""
 
 import json
 import random
@@ -7,7 +7,10 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-FORMS, MESSAGES = "bpm-form-submissions", "bpm-message-payloads"
+FORMS = "bpm-form-submissions"
+MESSAGES = "bpm-message-payloads"
+FORM_VARIABLE = "start_form_ceph_key"
+MESSAGE_VARIABLE = "start_message_payload_storage_key"
 PERSONAL = "personal-data-canary"
 """Stands in every stored value and personal field, so that a leak can be searched for."""
 
