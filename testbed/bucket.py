@@ -22,8 +22,11 @@ def s3_client(endpoint: str, **options: object) -> Any:
 
 
 class Bucket:
+    """One bucket, reached with its owner's keys."""
+
     def __init__(self, endpoint: str, name: str) -> None:
-        self.name, self.client = name, s3_client(endpoint)
+        self.name = name
+        self.client = s3_client(endpoint)
         self._store = S3Store(
             name,
             endpoint=endpoint,
@@ -58,11 +61,8 @@ class Bucket:
 
     def count(self) -> int:
         """Ceph's own tally, which costs no listing."""
-        return int(
-            self.client.head_bucket(Bucket=self.name)["ResponseMetadata"]["HTTPHeaders"][
-                "x-rgw-object-count"
-            ]
-        )
+        headers = self.client.head_bucket(Bucket=self.name)["ResponseMetadata"]["HTTPHeaders"]
+        return int(headers["x-rgw-object-count"])
 
     async def names(self) -> set[str]:
         """For plain names. `versions` is exact, and slower."""

@@ -126,7 +126,8 @@ class Camunda:
 
     async def start(self, instances: Sequence[Instance]) -> None:
         executions = [(i.id, i.id, i.root, None) for i in instances]
-        tokens = [(f"{i.id}:token", i.id, i.root, i.id) for i in instances]
+        # Camunda names the root on the instance's own row only.
+        tokens = [(f"{i.id}:token", i.id, None, i.id) for i in instances]
         async with self._connect() as database, database.transaction():
             await database.copy_records_to_table(
                 "act_ru_execution",

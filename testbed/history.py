@@ -13,8 +13,11 @@ Message = tuple[str | None, bytes | None]
 
 
 class History:
+    """One registry's history topic, and a look at its consumer groups and other topics."""
+
     def __init__(self, address: str, topic: str, partitions: int) -> None:
-        self.address, self.topic = address, topic
+        self.address = address
+        self.topic = topic
         self.partitions = [TopicPartition(topic, number) for number in range(partitions)]
         self._producer: AIOKafkaProducer | None = None
         self._transactional_id = f"bpms-{uuid.uuid4()}"
@@ -27,7 +30,8 @@ class History:
                 await asyncio.sleep(0.02)
 
     async def close(self) -> None:
-        producer, self._producer = self._producer, None
+        producer = self._producer
+        self._producer = None
         if producer:
             with suppress(Exception):
                 await asyncio.wait_for(producer.stop(), 3)
@@ -90,14 +94,23 @@ class History:
             return int(sum([end - (await consumer.committed(tp) or 0) for tp, end in ends.items()]))
 
     async def read(self, topic: str) -> list[Any]:
-        """Every record of a topic with one partition."""
-        partition, records = TopicPartition(topic, 0), []
+        """Every record of a topic with one partition, or none if there is no such topic."""
+        return await self._read([TopicPartition(topic, 0)], "read_uncommitted")
+
+    async def read_committed(self) -> list[Any]:
+        """Every committed record of the history topic."""
+        return await self._read(self.partitions, "read_committed")
+
+    async def _read(self, partitions: list[TopicPartition], isolation: str) -> list[Any]:
+        records: list[Any] = []
         async with AIOKafkaConsumer(
-            bootstrap_servers=self.address, auto_offset_reset="earliest"
+            bootstrap_servers=self.address, auto_offset_reset="earliest", isolation_level=isolation
         ) as consumer:
-            if topic in await consumer.topics():
-                consumer.assign([partition])
-                end = (await consumer.end_offsets([partition]))[partition]
+            if partitions[0].topic not in await consumer.topics():
+                return records
+            consumer.assign(partitions)
+            for partition, end in (await consumer.end_offsets(partitions)).items():
                 while await consumer.position(partition) < end:
-                    records += (await consumer.getmany(timeout_ms=200)).get(partition, [])
+                    fetched = await consumer.getmany(partition, timeout_ms=200)
+                    records += fetched.get(partition, [])
         return records

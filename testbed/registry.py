@@ -1,4 +1,4 @@
-"""Plays one registry: runs processes against the real stores, and knows what must go and what must stay."""
+"""Plays one registry on the real stores, and knows what must go and what must stay."""
 
 import json
 import random
@@ -45,11 +45,16 @@ class Audit:
 
 
 class Registry:
+    """Simulated processes, the data that they write, and a record to audit the stores against."""
+
     def __init__(
         self, history: History, redis: Callable[[], Any], bucket: Bucket, camunda: Camunda
     ) -> None:
         """`redis` gives a client of the current master."""
-        self.history, self.find_redis, self.bucket, self.camunda = history, redis, bucket, camunda
+        self.history = history
+        self.find_redis = redis
+        self.bucket = bucket
+        self.camunda = camunda
         self.items: list[Item] = []
         self.ended: set[str] = set()
 
@@ -70,24 +75,20 @@ class Registry:
     async def write(self, items: Sequence[Item]) -> None:
         """Put items in the stores without adding them to the record: they are there already."""
         forms = []
-        for item in (item for item in items if not item.is_object):
+        for item in items:
+            if item.is_object:
+                continue
             keyspace, _, name = item.name.partition(":")
+            id_set = keyspace if keyspace in (FORMS, MESSAGES) else ""
             index = index_set(item.indexed_under) if item.indexed_under else ""
-            forms.append(
-                (item.name, keyspace if keyspace in (FORMS, MESSAGES) else "", name, index)
-            )
+            forms.append((item.name, id_set, name, index))
+        data = f'{{"name":"{PERSONAL}"}}'
         for first in range(0, len(forms), 2000):
-            self.redis.eval(
-                _STORE,
-                0,
-                json.dumps(forms[first : first + 2000]),
-                f'{{"name":"{PERSONAL}"}}',
-                PERSONAL,
-            )
+            self.redis.eval(_STORE, 0, json.dumps(forms[first : first + 2000]), data, PERSONAL)
         await self.bucket.upload(item.name for item in items if item.is_object)
 
     async def start(self, instances: Sequence[Instance], *, announce: bool = True) -> None:
-        """In the platform's order: start data, the engine's commit, Kafka, then the work's own data."""
+        """In the platform's order: start data, the engine's commit, Kafka, the other data."""
         items = [item for instance in instances for item in instance.items]
         await self.store([item for item in items if item.is_start_data])
         await self.camunda.start(instances)
@@ -95,9 +96,9 @@ class Registry:
             await self.announce(instances)
         await self.store([item for item in items if not item.is_start_data])
 
-    async def announce(self, instances: Iterable[Instance]) -> None:
-        """Each start is sent twice, and a variable update follows."""
-        states = ("ACTIVE", "ACTIVE", None)
+    async def announce(self, instances: Iterable[Instance], *, result: bool = True) -> None:
+        """Each start is sent twice. With `result`, a variable update follows."""
+        states = ("ACTIVE", "ACTIVE", None) if result else ("ACTIVE", "ACTIVE")
         await self.history.publish((i.id, i.record(state)) for i in instances for state in states)
 
     async def end(self, instances: Sequence[Instance], *, announce: bool = True) -> None:
@@ -105,6 +106,17 @@ class Registry:
         await self.camunda.end(instances)
         if announce:
             await self.history.publish((i.id, i.record(i.end_state)) for i in reversed(instances))
+
+    async def end_without_children(self, root: Instance, children: Sequence[Instance]) -> None:
+        """Delete a root with `skipSubprocesses`: its direct children run on without a parent."""
+        await self.camunda.execute(
+            "UPDATE act_hi_procinst SET super_process_instance_id_ = NULL WHERE id_ = ANY($1)",
+            [child.id for child in children],
+        )
+        await self.end([root])
+        for child in children:
+            child.parent = None
+        await self.history.publish((i.id, i.record("ACTIVE", update=True)) for i in children)
 
     async def stored(self) -> set[str]:
         """Every key and object, and every id-set entry as `entry of KEY`."""
@@ -121,14 +133,10 @@ class Registry:
         items = list(self.items)
         dead_before = set(self.ended)
         stored = await self.stored()
-        lost, left = [], []
+        lost = []
+        left = []
         for item in items:
-            names = [item.name]
-            names += (
-                [f"entry of {item.name}"]
-                if item.name.partition(":")[0] in (FORMS, MESSAGES)
-                else []
-            )
+            names = traces_of(item.name)
             if item.needed_by not in self.ended:
                 if item.needed_by and item.needed_by == item.indexed_under:
                     names.append(index_set(item.needed_by))

@@ -1,4 +1,4 @@
-"""The frame of the demo, the soak and the benchmarks: servers up, the script, and nothing left running."""
+"""The frame of the demo, the sandbox, the soak and the benchmarks."""
 
 import asyncio
 import signal
@@ -10,6 +10,7 @@ from testbed.servers import Servers, running_servers
 
 
 def run_script(script: Callable[[Servers], Coroutine[Any, Any, bool]]) -> NoReturn:
+    """Start the servers, run the script, stop everything, and exit with 0 if it passed."""
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     print("Starting Kafka, Redis, Ceph and PostgreSQL on loopback...", flush=True)

@@ -16,9 +16,13 @@ from testbed.trees import Tree, grow
 
 
 class Traffic:
+    """A seeded stream of simulated processes on one registry."""
+
     def __init__(self, registry: Registry, seed: int, *, lost_ends: float = 0) -> None:
         """`lost_ends` is the share of trees whose root's end never reaches Kafka."""
-        self._registry, self._rng, self._lost_ends = registry, random.Random(seed), lost_ends
+        self._registry = registry
+        self._rng = random.Random(seed)
+        self._lost_ends = lost_ends
         self.running: deque[Tree] = deque()
 
     async def step(self, trees: int, *, keep_running: int) -> None:
@@ -32,7 +36,8 @@ class Traffic:
 
     async def end(self, *, keep_running: int) -> None:
         """End some children, abort one end, and end the oldest trees."""
-        rng, registry = self._rng, self._registry
+        rng = self._rng
+        registry = self._registry
         children = [tree.pop() for tree in self.running if len(tree) > 1 and rng.random() < 0.1]
         survivor = self.running[-1][0]
         await registry.history.publish([(survivor.id, survivor.record("COMPLETED"))], abort=True)
@@ -53,9 +58,12 @@ async def main() -> None:
         Camunda(os.environ["POSTGRES"], "camunda"),
     )
     await registry.create()
+    # The instances of an earlier run would never end.
     await registry.camunda.execute(
-        "TRUNCATE act_ru_execution CASCADE"
-    )  # an earlier run's would never end
+        """TRUNCATE act_ru_execution CASCADE;
+        UPDATE act_hi_procinst SET state_ = 'EXTERNALLY_TERMINATED', end_time_ = localtimestamp
+        WHERE end_time_ IS NULL"""
+    )
     traffic = Traffic(registry, random.getrandbits(32), lost_ends=0.01)
     while True:
         await traffic.step(5, keep_running=300)

@@ -16,10 +16,26 @@ PERSONAL = "personal-data-canary"
 
 _DEFINITIONS = ("add-lab", "update_school_data", "sign-act")
 _TASKS = ("fill-form", "sign-form", "review")
+_RECORD_FIELDS = (
+    "processInstanceId",
+    "superProcessInstanceId",
+    "processDefinitionId",
+    "processDefinitionKey",
+    "processDefinitionName",
+    "businessKey",
+    "startTime",
+    "endTime",
+    "startUserId",
+    "state",
+    "excerptId",
+    "completionResult",
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Item:
+    """One key or object of a simulated registry."""
+
     kind: str
     name: str
     needed_by: str | None
@@ -37,6 +53,8 @@ class Item:
 
 @dataclass(slots=True)
 class Instance:
+    """One simulated process instance, with its variables and the data that it writes."""
+
     id: str
     root: str
     parent: str | None = None
@@ -44,24 +62,31 @@ class Instance:
     end_state: str = "COMPLETED"
     variables: dict[str, Any] = field(default_factory=dict)
     items: list[Item] = field(default_factory=list)
+    never_waits: bool = False
+    """It starts and ends inside one call of a user, so each record tells of its start."""
 
-    def record(self, state: str | None) -> bytes:
-        """A history record. Without a state it is a variable update, which never names the parent."""
-        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        fields = {
-            "processInstanceId": self.id,
-            "superProcessInstanceId": self.parent if state else None,
-            "processDefinitionId": f"{self.definition}:3:91ab",
-            "processDefinitionKey": self.definition,
-            "processDefinitionName": self.definition.title(),
-            "businessKey": PERSONAL,
-            "startTime": now if state == "ACTIVE" else None,
-            "endTime": now if state not in (None, "ACTIVE", "SUSPENDED") else None,
-            "startUserId": PERSONAL if state == "ACTIVE" else None,
-            "state": state,
-            "excerptId": None,
-            "completionResult": None,
-        }
+    def record(self, state: str | None, *, update: bool = False) -> bytes:
+        """A history record. Without a state it is a variable update, which names little else.
+
+        ACTIVE is a start, unless it is an `update` of an instance that runs already.
+        """
+        fields: dict[str, str | None] = dict.fromkeys(_RECORD_FIELDS)
+        fields["processInstanceId"] = self.id
+        if state is None:
+            fields["completionResult"] = PERSONAL
+        else:
+            now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+            starts = self.never_waits or (state == "ACTIVE" and not update)
+            is_root = self.id == self.root
+            fields["superProcessInstanceId"] = self.parent
+            fields["processDefinitionId"] = f"{self.definition}:3:91ab"
+            fields["processDefinitionKey"] = self.definition
+            fields["processDefinitionName"] = self.definition
+            fields["businessKey"] = PERSONAL if is_root else None
+            fields["startTime"] = now if starts else None
+            fields["endTime"] = None if state in ("ACTIVE", "SUSPENDED") else now
+            fields["startUserId"] = PERSONAL if self.never_waits or (starts and is_root) else None
+            fields["state"] = state
         return json.dumps(fields, separators=(",", ":")).encode()
 
 
@@ -81,34 +106,24 @@ def plain(rng: random.Random, *, files: int = 2, instance_id: str | None = None)
     """A root with three indexed task forms, one unindexed signature, and some files."""
     own = instance_id or new_id(rng)
     items = [Item("task form", f"{FORMS}:process/{own}/task/{task}", own, own) for task in _TASKS]
-    items += [
-        Item(
-            "system signature",
-            f"{FORMS}:lowcode_{own}_{new_id(rng)}_system_signature_ceph_key",
-            own,
-        )
-    ]
+    signature = f"{FORMS}:lowcode_{own}_{new_id(rng)}_system_signature_ceph_key"
+    items.append(Item("system signature", signature, own))
     items += [Item("file", f"process/{own}/{new_id(rng)}", own) for _ in range(files)]
     return Instance(own, own, items=items)
 
 
 def give_start_data(rng: random.Random, root: Instance) -> Instance:
-    definition, token = root.definition, new_id(rng)
-    form, message = "start_form_ceph_key", "start_message_payload_storage_key"
-    kind, variable, keyspace, name = rng.choice(
-        [
-            ("start form", form, FORMS, f"process-definition/{definition}/start-form/{token}"),
-            ("start data", form, FORMS, f"lowcode_{definition}_start_form_{token}"),
-            (
-                "start message",
-                message,
-                MESSAGES,
-                f"process-definition/{definition}/start-message/{token}",
-            ),
-        ]
-    )
-    root.variables[variable] = name
-    root.items.append(Item(kind, f"{keyspace}:{name}", root.id))
+    """Add one of the three kinds of start data, and the variable that names it."""
+    token = new_id(rng)
+    names = {
+        "start form": f"process-definition/{root.definition}/start-form/{token}",
+        "start data": f"lowcode_{root.definition}_start_form_{token}",
+        "start message": f"process-definition/{root.definition}/start-message/{token}",
+    }
+    kind = rng.choice(list(names))
+    is_message = kind == "start message"
+    root.variables[MESSAGE_VARIABLE if is_message else FORM_VARIABLE] = names[kind]
+    root.items.append(Item(kind, f"{MESSAGES if is_message else FORMS}:{names[kind]}", root.id))
     return root
 
 
@@ -116,41 +131,34 @@ def grow(rng: random.Random) -> Tree:
     """A root and up to three descendants, with all seven kinds of data among them."""
     root_id = new_id(rng)
     end_state = rng.choice(["COMPLETED"] * 4 + ["EXTERNALLY_TERMINATED"])
-    tree = [
-        give_start_data(rng, Instance(root_id, root_id, None, rng.choice(_DEFINITIONS), end_state))
-    ]
+    root = Instance(root_id, root_id, None, rng.choice(_DEFINITIONS), end_state)
+    tree = [give_start_data(rng, root)]
     for _ in range(rng.choice([0, 0, 1, 1, 2, 3])):
         end_state = rng.choice(["COMPLETED"] * 4 + ["INTERNALLY_TERMINATED"])
-        handed_down = dict(tree[0].variables) if rng.random() < 0.3 else {}
-        tree.append(
-            Instance(new_id(rng), root_id, rng.choice(tree).id, "sign-act", end_state, handed_down)
-        )
+        inherited = dict(root.variables) if rng.random() < 0.3 else {}
+        child_id = new_id(rng)
+        parent = rng.choice(tree)
+        tree.append(Instance(child_id, root_id, parent.id, "sign-act", end_state, inherited))
     for instance in tree:
         instance.items += _work_of(rng, instance.id, root_id)
     return tree
 
 
 def _work_of(rng: random.Random, own: str, root: str) -> list[Item]:
-    indexed = rng.random() < 0.8  # older data has no index set
-    items = [
-        Item(
-            "user signature" if task == "sign-form" else "task form",
-            name,
-            own,
-            own if indexed else None,
-        )
-        for task in rng.sample(_TASKS, rng.randint(1, 3))
-        for name in [f"{FORMS}:process/{own}/task/{task}"]
-    ]
+    index = own if rng.random() < 0.8 else None  # older data has no index set
+    items = []
+    for task in rng.sample(_TASKS, rng.randint(1, 3)):
+        kind = "user signature" if task == "sign-form" else "task form"
+        items.append(Item(kind, f"{FORMS}:process/{own}/task/{task}", own, index))
     if rng.random() < 0.5:
         name = f"{FORMS}:lowcode_{root}_{own}_system_signature_ceph_key"
         items.append(Item("system signature", name, root, rng.choice([root, None])))
     for number in range(rng.choice([0, 0, 0, 2])):
         name = f"{FORMS}:lowcode_{own}_system_signature_ceph_key_{number}"
         items.append(Item("system signature", name, root, root))
-    return items + [
-        Item("file", f"process/{root}/{new_id(rng)}", root) for _ in range(rng.choice([0, 0, 0, 2]))
-    ]
+    for _ in range(rng.choice([0, 0, 0, 2])):
+        items.append(Item("file", f"process/{root}/{new_id(rng)}", root))
+    return items
 
 
 def bystanders(rng: random.Random) -> list[Item]:

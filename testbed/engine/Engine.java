@@ -417,6 +417,7 @@ public class Engine {
     static CallActivityBuilder call(AbstractFlowNodeBuilder<?, ?> flow, String child) {
       return flow.callActivity("call")
           .calledElement(child)
+          .camundaIn("initiator", "initiator")
           .camundaIn("start_form_ceph_key", "start_form_ceph_key")
           .camundaOut("signatures", "child_signatures");
     }
