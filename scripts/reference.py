@@ -13,22 +13,22 @@ _MARK = "<!-- Below this line, `make docs` writes the page. -->\n"
 
 
 def _setting_rows(block: type[BaseModel], prefix: str) -> Iterator[str]:
-    for name, field in sorted(
-        block.model_fields.items(), key=lambda item: item[1].description is None
-    ):
+    # Inner blocks have no description, and come last.
+    fields = sorted(block.model_fields.items(), key=lambda item: item[1].description is None)
+    for name, field in fields:
         path = f"{prefix}.{name.replace('_', '-')}"
         if isinstance(field.default, BaseModel):
             yield from _setting_rows(type(field.default), path)
-            continue
-        default = ", ".join(field.default) if isinstance(field.default, tuple) else field.default
-        text = (
-            str(default).lower()
-            if isinstance(default, bool)
-            else ""
-            if default is None
-            else str(default)
-        )
-        yield f"| `{path}` | {text and f'`{text}`'} | {field.description} |"
+        else:
+            yield f"| `{path}` | {_default_cell(field.default)} | {field.description} |"
+
+
+def _default_cell(default: object) -> str:
+    if isinstance(default, tuple):
+        default = ", ".join(default)
+    if isinstance(default, bool):
+        default = str(default).lower()
+    return f"`{default}`" if default is not None and str(default) else ""
 
 
 def _settings() -> Iterator[str]:
@@ -46,9 +46,9 @@ def _metrics() -> Iterator[str]:
             for label in metric._labelnames:
                 values = dict.fromkeys(sample.labels[label] for sample in family.samples)
                 labels.append(f"`{label}`: {', '.join(values)}".removesuffix(": "))
-            name = family.name.removeprefix("bpm_cleanup_") + (
-                "_total" if family.type == "counter" else ""
-            )
+            name = family.name.removeprefix("bpm_cleanup_")
+            if family.type == "counter":
+                name += "_total"
             yield f"| `{name}` | {family.type} | {', '.join(labels)} | {family.documentation} |"
 
 

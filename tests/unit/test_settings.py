@@ -1,7 +1,12 @@
+import json
+
 import pytest
+from hypothesis import given
+from hypothesis import settings as examples
+from hypothesis import strategies as st
 
 from worker.errors import BadUsage
-from worker.settings import load
+from worker.settings import config_file, load, names
 
 CONFIG = """\
 kafka:
@@ -77,7 +82,7 @@ def test_the_environment_beats_secret_files_which_beat_the_config(read, tmp_path
         ("ceph: files", "ceph: this is a block"),
         ("redis: {url: 'redis://:hunter2/x@a'}", "redis.url: write it as redis://"),
         ("redis:\n  password: hunter2: x", "line 2: not valid YAML"),
-        ("redis: {password: a}\nredis: {password: hunter2}", "redis is set twice, again on line 2"),
+        ("redis: {password: a}\nredis: {password: hunter2}", "line 2: redis is set twice"),
         ("engine: {dsn: ''}", "engine.dsn: write it as postgresql://"),
         (
             "engine: {dsn: 'jdbc:postgresql://u:hunter2@a/b'}",
@@ -93,6 +98,42 @@ def test_the_environment_beats_secret_files_which_beat_the_config(read, tmp_path
         ),
         ("sweep: {grace: 10}", "sweep.grace: write a duration with its unit"),
         ("sweep: {time-zone: Mars/Base}", "sweep.time-zone"),
+        ("redis:\n  password: *hunter2", "line 2: not valid YAML"),
+        ("redis:\n  password: *hunter2", "quote it"),
+        ("redis:\n\tpassword: hunter2", "use spaces, not tabs"),
+        ("redis: {password: !hunter2 }", "redis.password: YAML reads a leading !"),
+        ("redis:\n  password: &hunter2", "redis.password: YAML reads a leading !"),
+        ("redis:\n  password: #hunter2", "redis.password: YAML reads a leading !"),
+        ("redis: {password: {hunter2}}", "redis.password takes a value"),
+        ("redis: {password: [hunter2]}", "redis.password: Input should be"),
+        ("redis: {password:hunter2}", "a space after the colon"),
+        ("redis: {password: a,hunter2}", "quote it"),
+        ("redis:\n  password: ${REDIS_PASSWORD}", "set BPM_CLEANUP_REDIS__PASSWORD"),
+        ("redis:\n  password: ${PASSWORD:hunter2}", "variables are not expanded"),
+        ("redis: {url: 'redis://me:1#hunter2@a'}", "percent-encode"),
+        ("redis: {url: 'rediss://a', tls: {enabled: no}}", "url asks for TLS"),
+        ("redis: &a {tls: {<<: *a}}", "merging with <<"),
+        ("cleanup: {states: &a [*a]}", "nested too deeply"),
+        ("ceph: {http-endpoint: 'http://rook_ceph:80'}", "host name with _"),
+        ("ceph: {http-endpoint: 'http://key:hunter2@ceph'}", "use ceph.access-key"),
+        ("ceph: {http-endpoint: 'http://ceph/files'}", "goes in ceph.bucket"),
+        ("ceph: {access-key: 'hunter2 ключ'}", "ceph.access-key: a key is ASCII"),
+        ("ceph:\nbucket: files", "line 2: bucket is not a setting: did you mean ceph.bucket?"),
+        ("kafka: {bootstrapServers: 'a:1'}", "did you mean kafka.bootstrap-servers?"),
+        ("kafka: {bootstrap-servers: 'a:99999'}", "write each address as host:port"),
+        ("kafka: {max-poll-interval: 0}", "from 1s to 24d"),
+        ('kafka: {tls: {ca-file: "BEGIN\\nhunter2"}}', "a file's path, not its content"),
+        ("storage: {backend: {redis: {password: hunter2}}}", "backend.redis to `redis:`"),
+        ("lowcode-file-storage.backend.ceph.bucket: a", "backend.ceph to `ceph:`"),
+        ("journal: {keep: 9999999d}", "journal.keep: write at most"),
+        ("cleanup: {retention: [{keep: 1d}]}", "give a state, a definition or both"),
+        ("cleanup: {retention: [{state: COMPLETED}]}", "cleanup.retention.keep"),
+        ("cleanup: {retention: [{definition: 'a*', keep: 1d}]}", "no wildcard"),
+        ("cleanup: {retention: [{definition: a, keep: 1d, keep: 2d}]}", "set twice"),
+        ("cleanup: {retention: {state: COMPLETED, keep: 1d}}", "write a list"),
+        ("http: {host: 'a:9464'}", "http.host: write a host without a port"),
+        ("kafka:\n\xa0\xa0topic: a", "no-break spaces"),
+        ("redis:\r\n  password: &hunter2".encode("utf-16"), "YAML reads a leading !"),
         ("- a", "must hold blocks of settings"),
     ],
 )
@@ -145,3 +186,65 @@ def test_retention_from_a_file_or_a_variable(read, text):
 def test_what_needs_the_journal_is_refused_without_an_engine(read, content):
     with pytest.raises(BadUsage, match=r"set engine\.dsn"):
         read(content)
+
+
+def test_what_has_one_meaning_is_understood(read):
+    settings = read(
+        "log: {level: INFO}\nsweep: {schedule: false, grace: 1h 30m}\n"
+        "cleanup: {states: completed}\n"
+        "redis: {password: &same 'a#b', sentinel: {password: *same}}",
+        CEPH__ACCESS_KEY="key\n",
+    )
+    assert settings.log.level == "info"
+    assert (settings.sweep.schedule, settings.sweep.grace) == (None, 5400)
+    assert settings.cleanup.states == ("COMPLETED",)
+    assert settings.redis.sentinel.secret == "a#b"
+    assert settings.ceph.access_key.get_secret_value() == "key"
+
+
+@pytest.mark.parametrize(
+    ("variables", "message"),
+    [
+        ({"ENGINE_DSN": "postgresql://a/b"}, "write BPM_CLEANUP_ENGINE__DSN"),
+        ({"REDIS__PASSWORD": "$(REDIS_PASSWORD)"}, "holds the name of a variable"),
+        ({"CLEANUP__RETENTION": ""}, r"or \[\] for none"),
+        ({"KAFKA__TLS": "true"}, "this is a block"),
+    ],
+)
+def test_a_mistake_in_a_variable_is_named(read, variables, message):
+    with pytest.raises(BadUsage, match=message):
+        read(CONFIG, **variables)
+
+
+ODD_VALUES = [
+    *("", " ", "-1", "0", "1.5", "nan", "inf", "1e400", "9" * 5000, "true", "x" * 300, "١s"),  # noqa: RUF001
+    *("a\0b", "a\nb", "\udcff", "ї", "..", "/", "Europe", "[", "http://[", "a..b:1", "%"),
+    *([], ["a"], [["a"]], [None], {"a": "b"}, [{"a": ["b"]}]),
+]
+
+
+@pytest.mark.parametrize("name", [names.spell(name) for name in names.SETTINGS])
+def test_an_odd_value_is_taken_or_refused_by_name(read, name):
+    block, _, leaf = name.rpartition(".")
+    for value in ODD_VALUES:
+        refusal = name
+        try:
+            read(json.dumps({name: value}))
+        except BadUsage as error:
+            refusal = str(error)
+        assert block in refusal, value
+        assert leaf in refusal, value
+
+
+@examples(max_examples=300, derandomize=True, deadline=None)
+@given(
+    st.sampled_from(["redis:\n  password: %s\n", "redis: {password: %s}"]),
+    st.text("*&!#%@`|>:,[]{}\\\"'?-", max_size=3),
+    st.text("*&!%@`|>:,[]{}\\\"'?-", max_size=3),
+)
+def test_an_unquoted_password_is_neither_lost_nor_printed(form, before, after):
+    try:
+        result = config_file.read((form % f"{before}hunter2{after}").encode(), "file")
+    except BadUsage as error:
+        result = error
+    assert ("hunter2" in str(result)) == isinstance(result, dict)

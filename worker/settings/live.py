@@ -7,9 +7,10 @@ from urllib.parse import parse_qsl, urlsplit
 from pydantic import SecretStr
 
 from worker.errors import BadUsage
-from worker.settings import sources
+from worker.settings import names, sources
 from worker.settings.model import Block, Settings
-from worker.settings.sources import Files, Name
+from worker.settings.names import Name
+from worker.settings.sources import Files
 
 _RULES = (
     "sweep.",
@@ -82,7 +83,7 @@ class LiveSettings:
         merged = {name: value for name, value in written.items() if name not in waiting}
         merged |= {name: value for name, value in self._written.items() if name in waiting}
         self.current = sources.validate(merged)
-        self.needs_restart = tuple(map(sources.spell, waiting))
+        self.needs_restart = tuple(map(names.spell, waiting))
         self._written = merged
         self._last_valid = files
 
@@ -93,13 +94,13 @@ def _needing_restart(current: Settings, edited: Settings) -> list[Name]:
     waiting = []
     credentials = []
     for name, value in changed.items():
-        spelt = sources.spell(name)
+        spelt = names.spell(name)
         same_server = spelt in _URLS and _server(value) == _server(old[name])
         if same_server or spelt.endswith(_CREDENTIALS):
             credentials.append(name)
         elif not spelt.startswith(_RULES):
             waiting.append(name)
-    moved_blocks = {name[0] for name in waiting if sources.spell(name) in _SERVERS}
+    moved_blocks = {name[0] for name in waiting if names.spell(name) in _SERVERS}
     return waiting + [name for name in credentials if name[0] in moved_blocks]
 
 

@@ -1,19 +1,17 @@
 """Every setting, with its default and description. docs/settings.md is made from here."""
 
-import re
 import ssl
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
-from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from worker.errors import BadUsage, describe
-from worker.rules.events import END_STATES, EndState
+from worker.rules.events import END_STATES
 from worker.settings import values
 
 PREFIX = "BPM_CLEANUP_"
 _LONGEST_DELAY_WITHOUT_ENGINE = 3600
+_Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]
 
 
 def _text(default: str) -> Any:
@@ -22,11 +20,15 @@ def _text(default: str) -> Any:
 
 
 class Block(BaseModel):
+    """A group of settings. The text under a field is its description in the docs."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
 
 class Trust(Block):
-    ca_file: str | None = None
+    """Whose certificates a TLS client believes."""
+
+    ca_file: values.File | None = None
     """PEM file of the authority to trust. Without it, the system's authorities are trusted."""
 
     def context(self) -> ssl.SSLContext:
@@ -35,11 +37,13 @@ class Trust(Block):
 
 
 class Tls(Trust):
+    """TLS with an optional certificate of our own."""
+
     enabled: bool | None = None
     """Connect with TLS. It is on when any of its files is set."""
-    cert_file: str | None = None
+    cert_file: values.File | None = None
     """PEM file of the client's certificate."""
-    key_file: str | None = None
+    key_file: values.File | None = None
     """PEM file of the client's key, not encrypted."""
     verify_hostname: bool = True
     """Check the server's name against its certificate. The chain is checked either way."""
@@ -66,9 +70,11 @@ class Tls(Trust):
 
 
 class Login(Block):
-    username: str | None = None
+    """A user and a password."""
+
+    username: values.Login | None = None
     """User to log in as."""
-    password: SecretStr | None = None
+    password: values.Password | None = None
     """That user's password."""
 
     @property
@@ -77,7 +83,9 @@ class Login(Block):
 
 
 class Sasl(Login):
-    mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
+    """The login to Kafka, where certificates are not used for it."""
+
+    mechanism: Annotated[_Mechanism, values.UpperCase] | None = None
     """`PLAIN`, `SCRAM-SHA-256` or `SCRAM-SHA-512`."""
 
     @model_validator(mode="after")
@@ -89,19 +97,21 @@ class Sasl(Login):
 
 
 class Kafka(Block):
+    """The brokers and the three topics."""
+
     bootstrap_servers: values.Addresses = ()
     """Brokers, as `host:port`. Required."""
     topic: values.Topic = "bpm-history-process"
     """The engine's history topic. It is only ever read."""
-    group_id: str = Field(default="bpm-cleanup-worker", min_length=1)
+    group_id: values.Name = "bpm-cleanup-worker"
     """The consumer group that replicas share."""
     dead_letter_topic: values.Topic = "bpm-cleanup.DLT"
     """Where records that cannot be handled go. The worker creates it."""
-    dead_letter_retention: values.Duration = _text("30d")
+    dead_letter_retention: Annotated[values.Duration, values.between("1m")] = _text("30d")
     """Retention of the dead-letter topic, applied when it is created."""
     request_topic: values.Topic = "bpm-cleanup.requests"
     """Where other services ask for a cleanup or a sweep. Created and read only with an engine."""
-    max_poll_interval: values.Duration = _text("5m")
+    max_poll_interval: Annotated[values.Duration, values.between("1s", "24d")] = _text("5m")
     """Kafka's limit between polls. The worker polls through outages, so it rarely matters."""
     tls: Tls = Tls()
     sasl: Sasl = Sasl()
@@ -114,18 +124,22 @@ class Kafka(Block):
 
 
 class Sentinel(Login):
-    master: str = "mymaster"
+    """How to find the master. Sentinels have a login of their own."""
+
+    master: values.Name = "mymaster"
     """The name that the sentinels know the master by."""
     nodes: values.Addresses = ()
     """Sentinels, as `host:port`. One service address will do: the others are discovered."""
 
 
 class Redis(Login):
+    """The store of forms, signatures and messages."""
+
     url: values.RedisUrl | None = None
     """`redis://host:6379/0`, or `rediss://` for TLS. Required unless `sentinel.nodes` is set."""
-    scan_cpu_share: float = Field(default=0.04, gt=0, le=1)
+    scan_cpu_share: float = Field(default=0.04, ge=0.001, le=1)
     """The share of a Redis core that one worker's scans may take, outside a backlog."""
-    replica_timeout: values.Duration = _text("10s")
+    replica_timeout: Annotated[values.Duration, values.between("1ms")] = _text("10s")
     """How long a silent replica holds up commits before it counts as lost."""
     sentinel: Sentinel = Sentinel()
     tls: Tls = Tls()
@@ -134,23 +148,24 @@ class Redis(Login):
     def _one_address(self) -> Self:
         if self.url and self.sentinel.nodes:
             raise ValueError("set url or sentinel.nodes, not both")
-        if self.url and not re.fullmatch(r"(/\d*)?", urlsplit(self.url.get_secret_value()).path):
-            raise ValueError("the path of url must be a database number")
-        if self.url and urlsplit(self.url.get_secret_value()).query:
-            raise ValueError("url takes no options; use the settings beside it")
+        url = self.url.get_secret_value().lower() if self.url else ""
+        if url.startswith("rediss:") and self.tls.enabled is False:
+            raise ValueError("url asks for TLS, but tls.enabled is false; change one of them")
         return self
 
 
 class Ceph(Block):
+    """The store of uploaded files."""
+
     http_endpoint: values.HttpUrl = ""
     """The S3 gateway, as `http://host:port` or `https://host:port`. Required."""
     bucket: values.BucketName = ""
     """The bucket of uploaded files. Required."""
-    access_key: SecretStr = SecretStr("")
+    access_key: values.S3Key = SecretStr("")
     """Required."""
-    secret_key: SecretStr = SecretStr("")
+    secret_key: values.S3Key = SecretStr("")
     """Required."""
-    region: str = Field(default="us-east-1", pattern=r"^[A-Za-z0-9-]+$")
+    region: values.Region = "us-east-1"
     """The region that requests are signed for."""
     delete_batch_size: int = Field(default=250, ge=1, le=1000)
     """Objects to a delete request."""
@@ -158,6 +173,8 @@ class Ceph(Block):
 
 
 class Engine(Block):
+    """The databases that know what runs and what has ended."""
+
     dsn: values.Dsn | None = None
     """Camunda's PostgreSQL primary. The journal, start data, requests and the sweep need it."""
     history_dsn: values.Dsn | None = None
@@ -167,14 +184,14 @@ class Engine(Block):
 class Journal(Block):
     """The worker's own tables in the engine's database."""
 
-    keep: values.Duration = _text("400d")
+    keep: Annotated[values.Duration, values.between("1s")] = _text("400d")
     """How long a receipt is kept. Waiting work and holds never expire."""
 
 
 class RetentionRule(Block):
     """Keeps the data of the instances that match both `state` and `definition`."""
 
-    state: EndState | None = None
+    state: values.State | None = None
     definition: values.DefinitionKey | None = None
     keep: values.Duration
 
@@ -186,7 +203,9 @@ class RetentionRule(Block):
 
 
 class Cleanup(Block):
-    states: Annotated[tuple[EndState, ...], values.Commas, Field(min_length=1)] = END_STATES
+    """What is deleted, and when."""
+
+    states: Annotated[tuple[values.State, ...], values.Commas, Field(min_length=1)] = END_STATES
     """The states that end an instance."""
     delay: values.Duration = _text("0")
     """Hold deletion until an end is this old. The sweep waits as long."""
@@ -197,35 +216,43 @@ class Cleanup(Block):
     object_patterns: values.ObjectPatterns = ()
     """Further objects of an instance: `reports/{id}/*`."""
     attempts: int = Field(default=5, ge=1)
-    """Tries for an instance that cannot be cleaned, before its dead letter. Outages do not count."""
+    """Tries to clean an instance before its dead letter. Outages do not count."""
     max_in_flight: int = Field(default=50_000, ge=1)
     """Unfinished records at which reading pauses."""
 
 
 class Sweep(Block):
+    """The search for data that events have missed."""
+
     schedule: values.ScheduleOrOff = _text("0 * * * *")
-    """Cron, Quartz or `off`. An edit in the config file applies without a restart."""
-    time_zone: ZoneInfo = _text("UTC")
-    """The schedule's time zone, such as `Europe/Kyiv`. An edit applies without a restart."""
+    """Cron, Quartz or `off`."""
+    time_zone: values.TimeZone = _text("UTC")
+    """The schedule's time zone, such as `Europe/Kyiv`."""
     grace: values.Duration = _text("10m")
-    """The wait between listing the stores and asking the engine. Keep it above the longest transaction."""
+    """The wait between listing and asking the engine. Keep it above the longest transaction."""
 
 
 class Http(Block):
-    host: str = "127.0.0.1"
+    """Where metrics and probes are served."""
+
+    host: values.ListeningHost = "127.0.0.1"
     """Address for `/metrics`, `/healthz` and `/readyz`."""
     port: int = Field(default=9464, ge=0, le=65535)
     """Their port."""
 
 
 class Log(Block):
-    level: Literal["debug", "info", "warning", "error"] = "info"
+    """What is logged, and how."""
+
+    level: Annotated[Literal["debug", "info", "warning", "error"], values.LowerCase] = "info"
     """`debug`, `info`, `warning` or `error`. Receipts are `info`."""
-    format: Literal["auto", "json", "console"] = "auto"
+    format: Annotated[Literal["auto", "json", "console"], values.LowerCase] = "auto"
     """`json`, `console`, or `auto` for `console` on a terminal only."""
 
 
 class Settings(Block):
+    """All blocks. Each is optional until a command calls `require` for it."""
+
     kafka: Kafka = Kafka()
     redis: Redis = Redis()
     ceph: Ceph = Ceph()
@@ -256,8 +283,8 @@ class Settings(Block):
             "redis.url": self.redis.url or self.redis.sentinel.nodes,
             "ceph.http-endpoint": self.ceph.http_endpoint,
             "ceph.bucket": self.ceph.bucket,
-            "ceph.access-key": self.ceph.access_key.get_secret_value().strip(),
-            "ceph.secret-key": self.ceph.secret_key.get_secret_value().strip(),
+            "ceph.access-key": self.ceph.access_key.get_secret_value(),
+            "ceph.secret-key": self.ceph.secret_key.get_secret_value(),
             "engine.dsn": self.engine.dsn,
         }
         return [name for name, value in required.items() if not value]
@@ -266,27 +293,26 @@ class Settings(Block):
         """Check that the blocks that a command uses are complete and that their files load."""
         missing = [name for name in self.missing() if name.startswith(blocks)]
         if missing:
-            variables = (
+            variables = ", ".join(
                 PREFIX + name.upper().replace(".", "__").replace("-", "_") for name in missing
             )
             raise BadUsage(
-                f"missing {', '.join(missing)}: add to the config file, or set {', '.join(variables)}"
+                f"missing {', '.join(missing)}: add to the config file, or set {variables}"
             )
-        for block, tls in {
-            "kafka": self.kafka.tls,
-            "redis": self.redis.tls,
-            "ceph": self.ceph.tls,
-        }.items():
-            files = {
-                name.replace("_", "-"): path
-                for name, path in tls
-                if name.endswith("_file") and path
-            }
-            if files and any(name.startswith(block) for name in blocks):
-                try:
-                    tls.context()
-                except OSError as error:
-                    advice = "each must be a readable PEM file, and the key not encrypted"
-                    raise BadUsage(
-                        f"{block}.tls: cannot load {files} ({describe(error)}); {advice}"
-                    ) from None
+        uses_tls = {"kafka": self.kafka.tls, "redis": self.redis.tls, "ceph": self.ceph.tls}
+        for block, tls in uses_tls.items():
+            if any(name.startswith(block) for name in blocks):
+                _require_files(block, tls)
+
+
+def _require_files(block: str, tls: Trust) -> None:
+    files = [name.replace("_", "-") for name, path in tls if name.endswith("_file") and path]
+    if not files:
+        return
+    try:
+        tls.context()
+    except OSError as error:
+        raise BadUsage(
+            f"{block}.tls: cannot load {', '.join(files)} ({describe(error)}); "
+            "each must be the path of a readable PEM file, and the key not encrypted"
+        ) from None

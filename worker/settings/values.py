@@ -3,100 +3,143 @@
 import re
 from collections.abc import Callable
 from typing import Annotated, Any
-from urllib.parse import urlsplit
+from zoneinfo import ZoneInfo
 
 import yaml
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, SecretStr
 
+from worker.rules.events import EndState
 from worker.rules.patterns import Pattern
 from worker.schedule import Schedule
+from worker.settings import addresses, dsn
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION_PART = r"(\d+(?:\.\d+)?)(ms|s|m|h|d)"
+_DURATION_PART = r"([0-9]+(?:\.[0-9]+)?) ?(ms|s|m|h|d) ?"
+# Longer ones overflow dates, and nobody means them.
+_LONGEST_DURATION = 36500 * _SECONDS["d"]
+BUCKET_NAME = r"[A-Za-z0-9._-]{3,255}"
 
 
-def seconds(text: object) -> float:
-    # A bare 10 could mean seconds or minutes.
-    if not re.fullmatch(f"0|({_DURATION_PART})+", str(text)):
+def seconds(value: object) -> float:
+    text = str(value).strip()
+    # A bare 10 could mean seconds or minutes, and 10M minutes or months.
+    if not re.fullmatch(f"0|({_DURATION_PART})+", text):
         raise ValueError("write a duration with its unit, such as 30s, 10m, 1h30m or 30d")
-    return sum(
-        float(number) * _SECONDS[unit] for number, unit in re.findall(_DURATION_PART, str(text))
-    )
+    parts = re.findall(_DURATION_PART, text)
+    total = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if total > _LONGEST_DURATION:
+        raise ValueError("write at most 36500d")
+    return total
+
+
+def between(shortest: str, longest: str = "36500d") -> AfterValidator:
+    def check(value: float) -> float:
+        if not seconds(shortest) <= value <= seconds(longest):
+            raise ValueError(f"write a duration from {shortest} to {longest}")
+        return value
+
+    return AfterValidator(check)
 
 
 def _split_commas(value: object) -> object:
-    return (
-        [item.strip() for item in value.split(",") if item.strip()]
-        if isinstance(value, str)
-        else value
-    )
+    if not isinstance(value, str):
+        return value
+    if value.startswith("["):
+        raise ValueError("as text, a list has commas and no brackets")
+    return [item.strip() for item in value.split(",") if item.strip()]
 
 
 def _read_yaml_text(value: object) -> object:
     """A variable or a secret file can hold a list of rules only as text."""
-    if not isinstance(value, str):
-        return value
-    try:
-        return yaml.load(value, yaml.BaseLoader) or ()
-    except yaml.YAMLError:
-        raise ValueError("write a list, such as [{state: COMPLETED, keep: 7d}]") from None
-
-
-def _shaped(regex: str, advice: str) -> AfterValidator:
-    def check(text: str) -> str:
-        if not re.fullmatch(regex, text):
-            raise ValueError(advice)
-        return text
-
-    return AfterValidator(check)
-
-
-def _url(*schemes: str) -> AfterValidator:
-    def check(value: Any) -> Any:
+    if isinstance(value, str):
         try:
-            url = urlsplit(value.get_secret_value() if isinstance(value, SecretStr) else value)
-            valid = url.scheme in schemes and url.hostname and url.port != 0
-        except ValueError:  # its message can quote a password
-            valid = False
-        if not valid:
-            raise ValueError(
-                f"write it as {' or '.join(f'{scheme}://host:port' for scheme in schemes)}"
-            )
-        return value
-
-    return AfterValidator(check)
-
-
-def _dsn(value: SecretStr) -> SecretStr:
-    if not value.get_secret_value().startswith(("postgresql://", "postgres://")):
-        raise ValueError("write it as postgresql://user:password@host:5432/database")
+            value = yaml.load(value, yaml.BaseLoader)
+        except (yaml.YAMLError, RecursionError, ValueError, OverflowError):
+            value = None
+    if not isinstance(value, list) or not all(isinstance(rule, dict) for rule in value):
+        raise ValueError("write a list, such as [{state: COMPLETED, keep: 7d}], or [] for none")
     return value
 
 
+def _schedule(text: str) -> Schedule | None:
+    # Helm reads an unquoted `off` as a boolean, and writes it back as `false`.
+    return None if text.lower() in ("off", "false") else Schedule.parse(text)
+
+
+def _time_zone(text: str) -> ZoneInfo:
+    try:
+        return ZoneInfo(text)
+    except (KeyError, ValueError, OSError, TypeError, RecursionError):
+        raise ValueError("write a zone's name, such as Europe/Kyiv or UTC") from None
+
+
+def _listening_host(text: str) -> None:
+    if "[" in text or not addresses.is_host(text):
+        raise ValueError("write a host without a port, such as 127.0.0.1, 0.0.0.0 or ::")
+
+
+def _checked(check: Callable[[str], None]) -> AfterValidator:
+    def validate(value: Any) -> Any:
+        check(value.get_secret_value() if isinstance(value, SecretStr) else value)
+        return value
+
+    return AfterValidator(validate)
+
+
+def _shaped(regex: str, advice: str) -> AfterValidator:
+    def check(text: str) -> None:
+        if not re.fullmatch(regex, text) or not text.isprintable():
+            raise ValueError(advice)
+
+    return _checked(check)
+
+
 def _parsed(parse: Callable[[str], object]) -> PlainValidator:
-    return PlainValidator(lambda text: parse(str(text)))
+    def validate(value: object) -> object:
+        if not isinstance(value, str):
+            raise ValueError("write one piece of text, in quotes")
+        return parse(value)
+
+    return PlainValidator(validate)
+
+
+def _tidied(tidy: Callable[[str], str]) -> BeforeValidator:
+    return BeforeValidator(lambda value: tidy(value) if isinstance(value, str) else value)
 
 
 Commas = BeforeValidator(_split_commas)
 YamlText = BeforeValidator(_read_yaml_text)
-DefinitionKey = Annotated[
-    str, _shaped(r"[^\s*:,]{1,255}", "write one definition key, with no version and no wildcard")
-]
+UpperCase = _tidied(str.upper)
+LowerCase = _tidied(str.lower)
+_Trimmed = _tidied(str.strip)
+
 Duration = Annotated[float, PlainValidator(seconds)]
-Address = Annotated[str, _shaped(r"[\w.:\[\]-]+:\d{1,5}", "write each address as host:port")]
-Addresses = Annotated[tuple[Address, ...], Commas]
-Topic = Annotated[
-    str, _shaped(r"[A-Za-z0-9._-]{1,249}", "a topic name has letters, digits, . _ and - only")
+State = Annotated[EndState, UpperCase]
+Addresses = Annotated[tuple[Annotated[str, _checked(addresses.check_address)], ...], Commas]
+ListeningHost = Annotated[str, _checked(_listening_host)]
+HttpUrl = Annotated[str, _Trimmed, _checked(addresses.check_gateway)]
+RedisUrl = Annotated[SecretStr, _Trimmed, _checked(addresses.check_redis_url)]
+Dsn = Annotated[SecretStr, _Trimmed, _checked(dsn.check)]
+File = Annotated[str, _shaped(".*", "write a file's path, not its content")]
+Name = Annotated[str, _shaped(r"\S{1,255}", "write a name of 1 to 255 characters, with no spaces")]
+Login = Annotated[str, _shaped(".*", "remove the line break or control character")]
+Password = Annotated[SecretStr, _shaped(".*", "remove the line break or control character")]
+# A key goes into a request's header, or its signature.
+S3Key = Annotated[SecretStr, _Trimmed, _shaped("[!-~]*", "a key is ASCII, with no spaces")]
+Region = Annotated[
+    str, _shaped("(?![0-9]+$)(?!-)[A-Za-z0-9-]{1,63}(?<!-)", "write it as us-east-1")
 ]
-BUCKET_NAME = r"[A-Za-z0-9._-]{3,255}"
+Topic = Annotated[
+    str,
+    _shaped(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", "a topic name has letters, digits, . _ and - only"),
+]
 BucketName = Annotated[
     str, _shaped(BUCKET_NAME, "a bucket name has letters, digits, . _ and -, and no tenant")
 ]
-HttpUrl = Annotated[str, _url("http", "https")]
-RedisUrl = Annotated[SecretStr, _url("redis", "rediss")]
-Dsn = Annotated[SecretStr, AfterValidator(_dsn)]
+DefinitionKey = Annotated[
+    str, _shaped(r"[^\s*:,]{1,255}", "write one definition key, with no version and no wildcard")
+]
 KeyPatterns = Annotated[tuple[Annotated[Pattern, _parsed(Pattern.for_keys)], ...], Commas]
 ObjectPatterns = Annotated[tuple[Annotated[Pattern, _parsed(Pattern.for_objects)], ...], Commas]
-ScheduleOrOff = Annotated[
-    Schedule | None, _parsed(lambda text: None if text == "off" else Schedule.parse(text))
-]
+ScheduleOrOff = Annotated[Schedule | None, _parsed(_schedule)]
+TimeZone = Annotated[ZoneInfo, _parsed(_time_zone)]
