@@ -1,23 +1,54 @@
-"""Reads instance ids: one a line, or a column of a CSV as psql or a spreadsheet saves it."""
+"""Reads instance ids: one a line, a column of a table, or a reply of Camunda's REST API."""
 
 import csv
 import io
+import json
 import re
-from collections.abc import Iterable
+from dataclasses import dataclass
+
+import charset_normalizer
 
 from worker.errors import BadUsage
-from worker.rules.ids import InstanceId, is_uuid
+from worker.rules.ids import UUID, InstanceId, is_uuid
 from worker.rules.rejections import InvalidId
 
 LARGEST_FILE = 128 * 2**20
-_ID_COLUMNS = (("processinstanceid", "procinstid", "instanceid"), ("id",))
-_PSQL_TRIMMINGS = re.compile(r"\(\d+ rows?\)|-{3,}[-+]*|sep=.")
+_ENCODINGS = ["utf_8", "utf_16", "cp1251"]
+_DELIMITERS = ",;\t|"
+# Headings are compared without case, spaces and punctuation.
+_INSTANCE_HEADING = re.compile(
+    "processinstance(id)?|procinstid|instanceid"
+    "|(id|ід|ідентифікатор)(екземпляр[ау](бізнес)?(процесу)?|(бізнес)?процесу)"  # noqa: RUF001
+)
+# These may as well head row numbers, or the ids of something else.
+_VAGUE_HEADING = re.compile("ids?|instances?|ід|ідентифікатор|екземпляр")
+_PSQL_TRIMMINGS = re.compile(r"\(\d+ (rows?|ряд\w+)\)|-{3,}[-+]*|sep=.")
+_DAMAGED_ID = re.compile("[0-9]+$|.{0,9}[0-9a-f]{4}-[0-9a-f]{4}-", re.IGNORECASE)
+_NAME_THE_COLUMN = "head the ids' column process_instance_id"
 
-_Row = tuple[int, list[str]]
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    line: int
+    cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+    def uuid_columns(self) -> list[int]:
+        return [column for column, cell in enumerate(self.cells) if is_uuid(cell.lower())]
+
+    def columns_headed(self, heading: re.Pattern[str]) -> list[int]:
+        plain = (re.sub(r"[\W_]", "", cell.lower()) for cell in self.cells)
+        return [column for column, cell in enumerate(plain) if heading.fullmatch(cell)]
+
+    def has_known_heading(self) -> bool:
+        return bool(self.columns_headed(_INSTANCE_HEADING) or self.columns_headed(_VAGUE_HEADING))
 
 
 def parse_id(text: str, place: str) -> InstanceId:
     """The engine writes UUIDs in lower case, and spreadsheets do not always leave them so."""
+    text = text.strip()
     try:
         return InstanceId(text.lower() if is_uuid(text.lower()) else text)
     except InvalidId as error:
@@ -27,73 +58,125 @@ def parse_id(text: str, place: str) -> InstanceId:
 def read_ids(content: bytes) -> list[InstanceId]:
     if len(content) > LARGEST_FILE:
         raise BadUsage(f"the id file is over {LARGEST_FILE // 2**20} MiB: split it")
-    try:
-        rows = _rows(content.decode("utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise BadUsage(f"line {line}: not UTF-8; save the file as `CSV UTF-8`") from None
-    column, width, rows = _find_column(rows)
-    ids = {}
-    for line, cells in rows:
-        if any(cells[width:]):
-            raise BadUsage(
-                f"line {line}: more columns than expected; name the ids' column process_instance_id"
-            )
-        ids[line] = parse_id(cells[column] if column < len(cells) else "", f"line {line}")
+    # A list of UUIDs looks like noise to the library, so none is refused for its looks.
+    decoded = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100).best()
+    if decoded is None or content.startswith(b"PK\x03\x04"):
+        raise BadUsage("the id file is not text: save it as `CSV UTF-8`")
+    text = str(decoded)
+    is_json = text.lstrip().startswith(("[", "{"))
+    ids = _from_json(text) if is_json else _from_table(text)
     _refuse_strays(ids)
     return list(dict.fromkeys(ids.values()))
 
 
+def _refuse_strays(ids: dict[str, InstanceId]) -> None:
+    """Among UUIDs, a word or a number is a total, a note or a cut-off id."""
+    strays = [place for place, instance in ids.items() if not is_uuid(instance)]
+    if strays and len(strays) < len(ids):
+        raise BadUsage(f"{strays[0]}: not a UUID, unlike the others; mend it or remove it")
+
+
+def _from_json(text: str) -> dict[str, InstanceId]:
+    """One document, or several in a row, as `jq` and a loop over pages write them."""
+    items = []
+    blank = re.compile(r"\s*")
+    decoder = json.JSONDecoder(parse_int=str)
+    text = text.rstrip()
+    position = 0
+    while position < len(text):
+        start = gap.end() if (gap := blank.match(text, position)) else position
+        try:
+            document, position = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise BadUsage(f"line {error.lineno}: not valid JSON: {error.msg}") from None
+        except RecursionError:
+            raise BadUsage("the JSON is nested too deeply to be a list of instances") from None
+        items += document if isinstance(document, list) else [document]
+    ids = {}
+    for number, item in enumerate(items, 1):
+        place = f"item {number}"
+        if isinstance(item, dict):
+            # A task or an execution has an `id` of its own.
+            item = item.get("processInstanceId", item.get("id"))
+        if not isinstance(item, str):
+            raise BadUsage(f"{place}: expected an id, or an object with id or processInstanceId")
+        ids[place] = parse_id(item, place)
+    return ids
+
+
+def _from_table(text: str) -> dict[str, InstanceId]:
+    header, rows = _split_header(_rows(text))
+    if not rows:
+        return {}
+    for row in rows:
+        if header and header.has_known_heading() and any(row.cells[len(header.cells) :]):
+            raise BadUsage(f"line {row.line}: more columns than the heading has; check the quotes")
+    column = _id_column(header, rows)
+    # Some exports repeat the heading on each page.
+    rows = [row for row in rows if not header or row.cells != header.cells]
+    return {f"line {row.line}": parse_id(row.cell(column), f"line {row.line}") for row in rows}
+
+
 def _rows(text: str) -> list[_Row]:
-    lines = text[:4096].splitlines()
-    first = next(
-        (line for line in lines if _id_column(re.split("[,;\t|]", line)) is not None), text[:4096]
-    )
     reader = csv.reader(
         io.StringIO(text, newline=""),
-        delimiter=max(",;\t|", key=first.count),
+        delimiter=_delimiter(text),
         skipinitialspace=True,
         strict=True,
     )
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [_Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise BadUsage(f"line {reader.line_num}: not valid CSV: {error}") from None
     return [
-        (line, cells)
-        for line, cells in rows
-        if any(cells) and not _PSQL_TRIMMINGS.fullmatch("".join(cells))
+        row for row in rows if any(row.cells) and not _PSQL_TRIMMINGS.fullmatch("".join(row.cells))
     ]
 
 
-def _find_column(rows: list[_Row]) -> tuple[int, int, list[_Row]]:
-    """The ids' column, the number of columns, and the rows below the header, if there is one."""
-    for position, (line, cells) in enumerate(rows):
-        if any(is_uuid(cell.lower()) or cell.isdigit() for cell in cells):
-            break  # data has begun, so what came before was no title
-        if (column := _id_column(cells)) is not None:
-            if [_plain(cell) for cell in cells].count(_plain(cells[column])) > 1:
-                raise BadUsage(f"line {line}: two columns could hold the ids; remove one")
-            return column, len(cells), rows[position + 1 :]
-    return 0, 1, rows
+def _delimiter(text: str) -> str:
+    """The one beside the first UUID, or else the commonest in the heading."""
+    start = text[:65536]
+    edge = f"([{_DELIMITERS}])"
+    if beside := re.search(f'{edge}[ "]*{UUID}|{UUID}[ "]*{edge}', start, re.IGNORECASE):
+        return beside[1] or beside[2]
+    for line in start.splitlines():
+        if _Row(0, re.split(f"[{_DELIMITERS}]", line)).has_known_heading():
+            return max(_DELIMITERS, key=line.count)
+    return ","
 
 
-def _id_column(cells: Iterable[str]) -> int | None:
-    names = [_plain(cell) for cell in cells]
-    return next(
-        (names.index(name) for known in _ID_COLUMNS for name in known if name in names), None
+def _split_header(rows: list[_Row]) -> tuple[_Row | None, list[_Row]]:
+    """The row of headings, if any, and the rows of data. A title above them is dropped."""
+    header = None
+    for position, row in enumerate(rows):
+        if row.uuid_columns() or any(map(_DAMAGED_ID.match, row.cells)):
+            data = rows[position:]
+            # Only UUIDs can be told from a heading that is not known.
+            if any(row.uuid_columns() for row in data):
+                return header, data
+            break
+        if row.has_known_heading():
+            return row, rows[position + 1 :]
+        header = row
+    return None, rows
+
+
+def _id_column(header: _Row | None, rows: list[_Row]) -> int:
+    with_uuids = sorted({column for row in rows for column in row.uuid_columns()})
+    named = header.columns_headed(_INSTANCE_HEADING) if header else []
+    vague = header.columns_headed(_VAGUE_HEADING) if header else []
+    vague_with_uuids = [column for column in vague if column in with_uuids]
+    filled = sorted({column for row in rows for column, cell in enumerate(row.cells) if cell})
+    candidates = named or vague_with_uuids or sorted(vague + with_uuids) or filled
+    if len(candidates) == 1:
+        return candidates[0]
+    # Without a known heading, the first row may be personal data, so it is not quoted.
+    quotable = header and header.has_known_heading()
+    labels = [
+        f"{column + 1} ({header.cell(column)[:40]})" if header and quotable else str(column + 1)
+        for column in candidates[:5]
+    ]
+    raise BadUsage(
+        f"line {(header or rows[0]).line}: columns {' and '.join(labels)} could each hold "
+        f"the ids; {_NAME_THE_COLUMN}, and only that one"
     )
-
-
-def _plain(header: str) -> str:
-    return re.sub(r"[\W_]", "", header.lower())
-
-
-def _refuse_strays(ids: dict[int, InstanceId]) -> None:
-    """Among UUIDs, a word or a number is a heading, a total or a cut-off id."""
-    strays = [line for line, instance in ids.items() if not is_uuid(instance)]
-    if strays and len(strays) < len(ids):
-        raise BadUsage(
-            f"line {strays[0]}: not a UUID, unlike other lines; remove it, or, if it is a heading, "
-            "name it process_instance_id"
-        )
