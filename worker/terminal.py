@@ -1,36 +1,74 @@
-"""Tables, progress bars, JSON and questions. Text from a store is never markup or an escape sequence."""
+"""Tables, progress bars, JSON and questions.
 
+Text from a store is never markup or an escape sequence.
+"""
+
+import asyncio
 import json
+import math
 import signal
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from worker.errors import Refusal
 
+_TIME_UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
+
 
 def printable(text: str) -> str:
+    """The text, with control characters written as escapes."""
     return "".join(
         character if character.isprintable() else ascii(character)[1:-1] for character in text
     )
 
 
 def duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= size:
-            return f"{seconds / size:.0f}{unit}"
+    """Roughly, in one unit: 3d."""
+    for unit, length in _TIME_UNITS:
+        if seconds >= length:
+            return f"{seconds / length:.0f}{unit}"
     return f"{max(seconds, 0):.0f}s"
+
+
+def exact_duration(seconds: float) -> str:
+    """In its two largest units, as 1h 30m, or to a tenth of a second if it is short."""
+    if seconds < 10:
+        return f"{round(max(seconds, 0), 1):g}s"
+    left = round(seconds)
+    parts: list[str] = []
+    for unit, length in _TIME_UNITS:
+        count, left = divmod(left, length)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return " ".join(parts[:2]).strip()
+
+
+def size(byte_count: float) -> str:
+    """In binary units, as Redis and Ceph report theirs: 1.5 MiB."""
+    if byte_count < 1024:
+        return f"{byte_count:.0f} B"
+    scaled = byte_count / 1024
+    for unit in ("KiB", "MiB", "GiB"):
+        if round(scaled, 1) < 1024:
+            return f"{scaled:.1f} {unit}"
+        scaled /= 1024
+    return f"{scaled:,.1f} TiB"
 
 
 @dataclass(frozen=True)
 class Terminal:
-    """With `as_json`, standard output holds one JSON document and nothing else."""
+    """How a command talks to its user.
+
+    With `as_json`, standard output holds one JSON document and nothing else.
+    """
 
     as_json: bool = False
     dry_run: bool = False
@@ -48,34 +86,48 @@ class Terminal:
             )
 
     def confirm(self, question: str) -> None:
+        """Raise Refusal unless the answer is yes. Nothing else runs meanwhile."""
         if not self.will_ask:
             return
-        # The event loop's handlers would not run until the answer is in.
-        previous = {
-            n: signal.signal(n, signal.default_int_handler) for n in (signal.SIGINT, signal.SIGTERM)
-        }
-        try:
-            print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                raise Refusal("cancelled; nothing was changed")
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+        with _interruptible():
+            print(f"{printable(question)} [y/N] ", end="", file=sys.stderr, flush=True)
+            # Bytes, as a keyboard in another layout need not send valid text.
+            answer = sys.stdin.buffer.readline()
+        if answer.strip().lower() not in (b"y", b"yes"):
+            raise Refusal("cancelled; nothing was changed")
+
+    async def wait(self, seconds: float, why: str) -> None:
+        """Sleep, and show for how long. `why` completes "Waiting 10m: "."""
+        if seconds <= 0:
+            return
+        console = Console(stderr=True)
+        if not console.is_terminal:
+            print(f"Waiting {exact_duration(seconds)}: {printable(why)}", file=sys.stderr)
+            await asyncio.sleep(seconds)
+            return
+        end = time.monotonic() + seconds
+        with console.status("") as status:
+            while (left := end - time.monotonic()) > 0:
+                status.update(Text(f"{exact_duration(math.ceil(left))} left: {printable(why)}"))
+                await asyncio.sleep(min(left, 1))
 
     def say(self, text: str) -> None:
         if console := self._console():
             console.print(Text(printable(text)), soft_wrap=True)
 
     def table(self, headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
-        table = Table(
-            *(Column(header, overflow="fold") for header in headers), box=None, pad_edge=False
-        )
-        for row in rows:
-            table.add_row(
-                *(Text(f"{cell:,}" if type(cell) is int else printable(str(cell))) for cell in row)
-            )
-        if table.row_count and (console := self._console()):
-            console.print(table)
+        """Prints nothing if there are no rows. Columns of numbers are aligned to the right."""
+        cells = [list(row) for row in rows]
+        console = self._console()
+        if not cells or not console:
+            return
+        table = Table(box=None, pad_edge=False)
+        for position, header in enumerate(headers):
+            numeric = all(type(row[position]) is int for row in cells if position < len(row))
+            table.add_column(Text(header), overflow="fold", justify="right" if numeric else "left")
+        for row in cells:
+            table.add_row(*map(_cell, row))
+        console.print(table)
 
     def result(self, document: object) -> None:
         if self.as_json:
@@ -83,17 +135,14 @@ class Terminal:
 
     @contextmanager
     def progress(self) -> Iterator[Callable[[str, int], None]]:
-        """Gives a function that counts names under a step. Steps have no known end, so the bars pulse."""
-        columns = (
-            TextColumn("{task.description}"),
-            BarColumn(20),
-            TextColumn("{task.completed:,.0f}"),
-        )
+        """Gives a function that counts names under a step. No total is known, so bars pulse."""
         console = Console(stderr=True)
         steps: dict[str, TaskID] = {}
         with Progress(
             SpinnerColumn(),
-            *columns,
+            TextColumn("{task.description}", markup=False),
+            BarColumn(20),
+            TextColumn("{task.completed:,.0f}"),
             TimeElapsedColumn(),
             console=console,
             transient=True,
@@ -111,3 +160,22 @@ class Terminal:
         if self.as_json and not self.will_ask:
             return None
         return Console(stderr=self.as_json, width=None if sys.stdout.isatty() else 250)
+
+
+def _cell(value: object) -> Text:
+    return Text(f"{value:,}" if type(value) is int else printable(str(value)))
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """Makes SIGINT and SIGTERM raise KeyboardInterrupt inside a call that blocks.
+
+    The event loop's own handlers would not run until that call has returned.
+    """
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    previous = [signal.signal(number, signal.default_int_handler) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, previous, strict=True):
+            signal.signal(number, handler)

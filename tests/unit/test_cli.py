@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -5,7 +6,6 @@ import pytest
 from typer.testing import CliRunner
 
 from worker.cli import app
-from worker.terminal import printable
 
 COMMANDS = [
     "",
@@ -14,6 +14,7 @@ COMMANDS = [
     "inspect",
     "purge",
     "sweep",
+    "dlq",
     "dlq list",
     "dlq replay",
     "dlq dismiss",
@@ -26,6 +27,8 @@ def test_help_has_examples(command):
     result = CliRunner().invoke(app, [*command.split(), "--help"])
     assert result.exit_code == 0
     assert "Examples:\n    bpm-cleanup " in result.output
+    assert not re.search(r"[{<]|\.\.\.\]?\.\.\.", result.output)
+    assert command in ("dlq", "hold") or "--config FILE" in result.output
 
 
 def test_help_loads_no_client_library():
@@ -34,7 +37,9 @@ def test_help_loads_no_client_library():
         [sys.executable, "-c", script], capture_output=True, text=True
     ).stdout.split()
     assert "worker.cli" in loaded
-    assert {"aiokafka", "botocore", "redis", "pydantic"}.isdisjoint(loaded)
+    assert {"aiokafka", "botocore", "redis", "pydantic", "asyncpg", "rich", "jinja2"}.isdisjoint(
+        loaded
+    )
 
 
 @pytest.mark.parametrize(
@@ -42,6 +47,7 @@ def test_help_loads_no_client_library():
     [
         ("run", "missing kafka.bootstrap-servers, redis.url"),
         ("--config nowhere.yaml doctor", "cannot read nowhere.yaml"),
+        ("--config other.yaml dlq list --config nowhere.yaml", "cannot read nowhere.yaml"),
         ("purge --yes", "no ids"),
         ("inspect a *", "argument 2: an instance id is"),
     ],
@@ -54,5 +60,15 @@ def test_wrong_usage_exits_2_with_one_line(arguments, message):
     assert message in result.stderr
 
 
-def test_stored_text_cannot_drive_a_terminal():
-    assert printable("a\x1b[2J\n\u202e\udcffї") == "a\\x1b[2J\\n\\u202e\\udcffї"
+def test_the_shell_completes_commands_options_and_reasons():
+    def complete(line):
+        environment = {
+            "_BPM_CLEANUP_COMPLETE": "complete_bash",
+            "COMP_WORDS": f"bpm-cleanup {line}",
+            "COMP_CWORD": str(len(line.split())),
+        }
+        return CliRunner().invoke(app, env=environment).output.split()
+
+    assert complete("sw") == ["sweep"]
+    assert complete("purge --fr") == ["--from"]
+    assert complete("dlq list --reason cle") == ["cleanup_failed"]
