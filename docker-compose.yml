@@ -91,4 +91,5 @@ services:
       - ./deploy/compose/grafana-datasource.yaml:/etc/grafana/provisioning/datasources/prometheus.yaml:ro
       - ./deploy/compose/grafana-dashboards.yaml:/etc/grafana/provisioning/dashboards/bpm-cleanup.yaml:ro
       - ./deploy/chart/files/dashboard.json:/dashboards/bpm-cleanup.json:ro
+      - ./deploy/chart/files/fleet-dashboard.json:/dashboards/bpm-cleanup-fleet.json:ro
     ports: ["127.0.0.1:3000:3000"]

@@ -9,10 +9,13 @@ image:
 # `pod` runs a Deployment. `sidecar` gives a patch for the bpms Deployment, and sweeps from a CronJob.
 mode: pod
 replicas: 2
-# Log what would be deleted, and change nothing.
-dryRun: false
+# `true` logs what would be deleted, and changes nothing. Only `false` goes live.
+# Left out, a new release is a dry run, and an upgrade keeps the release as it is.
+# dryRun: false
 
 # The worker's config file: any name in docs/settings.md. Secrets do not belong here.
+# An edit of `sweep` or `cleanup.retention` reaches the running pods; any other edit replaces them.
+# `sweep.schedule` defaults to once an hour, at a minute that follows from the namespace's name.
 settings:
   kafka:
     bootstrap-servers: kafka-cluster-kafka-bootstrap:9093
@@ -30,8 +33,9 @@ kafka:
   caSecret: kafka-cluster-cluster-ca-cert  # Key `ca.crt`.
   # An existing secret with `user.crt` and `user.key`. If empty, a Strimzi KafkaUser is created.
   userSecret: ""
-  # Give that KafkaUser its ACLs. Turn off if the cluster has no authorization.
-  acls: true
+  # Give that KafkaUser its ACLs. Turn on only if the cluster has authorization, which the
+  # platform's has not: there, Strimzi rejects such a user.
+  acls: false
 
 redis:
   secret: bpm-cleanup-redis  # Keys `username` and `password`.
@@ -42,17 +46,17 @@ redis:
 ceph:
   # Both the ConfigMap (BUCKET_NAME, BUCKET_HOST, BUCKET_PORT) and the Secret (AWS_...) have this name.
   bucketClaim: lowcode-file-storage
-  scheme: http
+  scheme: ""  # `http` or `https`. If empty, https when BUCKET_PORT is 443.
   caSecret: ""  # Key `ca.crt`, for https with a private authority.
 
 engine:
-  # Without the engine there is no check before deleting, no start data and no sweep.
+  # Without the engine there is no check before deleting, no journal and no sweep.
   enabled: true
-  secret: ""  # Required while enabled. Key `dsn`.
+  secret: ""  # Required while enabled. Key `dsn`, and optionally `history-dsn`.
 
 sidecar:
   hostLabels: {app: bpms}
-  sweepSchedule: "0 * * * *"
+  sweepSchedule: ""  # If empty, once an hour, like `sweep.schedule`.
 
 # The limit holds a backlog and a sweep of 1,000,000 keys at once. See docs/performance.md.
 resources:
@@ -84,7 +88,9 @@ monitoring:
   serviceMonitor: true
   alerts: true
   runbookUrl: docs/runbook.md  # Set it to where your team reads that page.
-  dashboard: true  # One copy serves every registry.
+  journalAlertGiB: 5  # Alert when the journal takes more of the engine's database than this.
+  # A ConfigMap with both dashboards, for a Grafana that loads such. One copy serves every registry.
+  dashboard: true
 
 podAnnotations: {}
 nodeSelector: {}

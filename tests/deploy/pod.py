@@ -1,51 +1,58 @@
-"""Plays the kubelet for a rendered container: mounts its volume in a folder, and expands its env."""
+"""Plays the kubelet for a container: mounts its volume in a folder, and expands its variables."""
 
 import os
 import re
-import subprocess
-
-from testbed.deployment import COMMAND, Worker
+import tempfile
+from pathlib import Path
 
 MOUNT = "/etc/bpm-cleanup"
 
 
 class Pod:
+    """`config_maps` and `secrets` give each object's data, as text, by its name."""
+
     def __init__(self, spec, config_maps, secrets, folder):
-        (self.container,), (volume,) = spec["containers"], spec["volumes"]
-        assert self.container["volumeMounts"] == [
-            {"name": volume["name"], "mountPath": MOUNT, "readOnly": True}
-        ]
-        self._folder = folder
-        for source in volume["projected"]["sources"]:
+        (self.container,) = spec["containers"]
+        self._volume = spec["volumes"][0]
+        # Kubernetes would not update a mount that has a subPath.
+        whole = {"name": self._volume["name"], "mountPath": MOUNT, "readOnly": True}
+        assert self.container["volumeMounts"][0] == whole
+        self.folder = folder
+        self.folder.mkdir(parents=True)
+        self.mount(config_maps, secrets)
+        self.environment = self._expand_variables(config_maps)
+
+    def mount(self, config_maps, secrets):
+        """Writes a new folder and swaps a link to it, as the kubelet does after an edit."""
+        content = Path(tempfile.mkdtemp(prefix="..", dir=self.folder))
+        for path, text in self._files(config_maps, secrets):
+            (content / path).parent.mkdir(exist_ok=True)
+            (content / path).write_text(text.replace(MOUNT, str(self.folder)))
+        link = self.folder / "..data_tmp"
+        link.symlink_to(content.name)
+        link.replace(self.folder / "..data")
+        for entry in content.iterdir():
+            if not (self.folder / entry.name).is_symlink():
+                (self.folder / entry.name).symlink_to(f"..data/{entry.name}")
+
+    def _files(self, config_maps, secrets):
+        for source in self._volume["projected"]["sources"]:
             ((kind, reference),) = source.items()
-            data = (secrets if kind == "secret" else config_maps).get(reference["name"])
-            assert data or reference["optional"], (
-                f"the pod would not start without {reference['name']}"
-            )
-            paths = {item["key"]: item["path"] for item in reference.get("items", ())}
-            for key in paths or data if data else ():
-                file = folder / paths.get(key, key)
-                file.parent.mkdir(parents=True, exist_ok=True)
-                file.write_text(data[key].replace(MOUNT, str(folder)))
-        self._environment = dict(os.environ)
+            data = (secrets if kind == "secret" else config_maps).get(reference["name"], {})
+            items = reference.get("items") or [{"key": key, "path": key} for key in data]
+            for item in items:
+                if item["key"] in data:
+                    yield item["path"], data[item["key"]]
+                elif not reference["optional"]:
+                    raise LookupError(f"{kind} {reference['name']} has no {item['key']}")
+
+    def _expand_variables(self, config_maps):
+        environment = dict(os.environ)
         for variable in self.container["env"]:
-            if reference := variable.get("valueFrom", {}).get("configMapKeyRef"):
+            if "valueFrom" in variable:
+                reference = variable["valueFrom"]["configMapKeyRef"]
                 value = config_maps[reference["name"]][reference["key"]]
             else:
-                value = re.sub(
-                    r"\$\((\w+)\)", lambda match: self._environment[match[1]], variable["value"]
-                )
-            self._environment[variable["name"]] = value.replace(MOUNT, str(folder))
-
-    def start(self, deployment):
-        port = deployment.servers.launcher.port()
-        environment = self._environment | {"BPM_CLEANUP_HTTP__PORT": str(port)}
-        worker = Worker(
-            [*COMMAND, *self.container["args"]], self._folder / "config.yaml", port, environment
-        )
-        deployment.workers.append(worker)
-        return worker
-
-    def execute(self, *arguments):
-        argv = [*COMMAND, *(arguments or self.container["args"])]
-        return subprocess.run(argv, env=self._environment, capture_output=True, text=True)
+                value = re.sub(r"\$\((\w+)\)", lambda name: environment[name[1]], variable["value"])
+            environment[variable["name"]] = value.replace(MOUNT, str(self.folder))
+        return environment

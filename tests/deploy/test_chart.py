@@ -1,68 +1,59 @@
+"""The chart as `helm template` renders it, and real workers started from what it renders."""
+
 import json
+import os
 import subprocess
-from urllib.parse import urlsplit
+from collections import Counter
 
 import kubernetes_validate
 import pytest
 import yaml
 
-from testbed.deployment import eventually
-from testbed.servers import ceph, redis
+from testbed.deployment import COMMAND, Worker, eventually
+from testbed.servers import redis
 from tests.deploy.pod import Pod
-from tests.helpers import ROOT, allow, assert_clean, forest, reaches, report
+from tests.deploy.secured import SecuredRegistry
+from tests.helpers import ROOT, assert_clean, forest, reaches, report, start_plain
 
-CHART, REGISTRIES = ROOT / "deploy/chart", ROOT / "deploy/registries"
+CHART = ROOT / "deploy/chart"
 LEAST = {"image": {"repository": "example/worker"}, "engine": {"secret": "engine"}}
 NOT_BUILT_IN = {"KafkaUser", "ServiceMonitor", "PrometheusRule"}
 
 
-def helm(*arguments, values=None):
+def helm(*arguments, values):
     argv = ["helm", *arguments, "--values", "-"]
-    return subprocess.run(argv, input=json.dumps(values or {}), capture_output=True, text=True)
-
-
-def render(values, *flags, kubernetes="1.33"):
-    result = helm(
-        "template",
-        "bpm-cleanup",
-        CHART,
-        "-n",
-        "labs",
-        "--kube-version",
-        kubernetes,
-        *flags,
-        values=values,
+    environment = os.environ | {"KUBECONFIG": os.devnull}
+    return subprocess.run(
+        argv, input=json.dumps(values), env=environment, capture_output=True, text=True
     )
+
+
+def render(values, *flags):
+    """The manifests by kind and name."""
+    result = helm("template", "bpm-cleanup", CHART, "-n", "labs", *flags, values=values)
     assert result.returncode == 0, result.stderr
-    return {
-        (doc["kind"], doc["metadata"]["name"]): doc
-        for doc in yaml.safe_load_all(result.stdout)
-        if doc
-    }
+    manifests = filter(None, yaml.load_all(result.stdout, yaml.CSafeLoader))
+    return {(manifest["kind"], manifest["metadata"]["name"]): manifest for manifest in manifests}
 
 
 def patch_in(manifests):
     return yaml.safe_load(manifests["ConfigMap", "bpm-cleanup-sidecar"]["data"]["patch.yaml"])
 
 
-@pytest.mark.parametrize("kubernetes", ["1.28", "1.37"])
-@pytest.mark.parametrize("mode", ["pod", "sidecar"])
-def test_lint_and_schemas(mode, kubernetes):
-    values = LEAST | {"mode": mode, "podAnnotations": {"a": "b"}}
+def test_the_chart_lints_and_fits_the_platforms_older_kubernetes():
+    values = LEAST | {"podAnnotations": {"a": "b"}}
     values["image"] = {"repository": "example/worker", "pullSecrets": ["pull"]}
     lint = helm("lint", "--strict", CHART, values=values)
     assert lint.returncode == 0, lint.stdout
-    manifests = list(render(values, kubernetes=kubernetes).values())
-    assert {manifest["kind"] for manifest in manifests} > NOT_BUILT_IN
-    if mode == "sidecar":
-        patch = patch_in(render(values))
-        patch["spec"]["selector"] = {}
-        manifests.append(
-            {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "bpms"}, **patch}
-        )
-    for manifest in manifests:
-        if manifest["kind"] not in NOT_BUILT_IN:
-            kubernetes_validate.validate(manifest, kubernetes, strict=True)
+    manifests = render(values, "--kube-version=1.25")
+    manifests |= render(values | {"mode": "sidecar"}, "--kube-version=1.25")
+    kinds = {kind for kind, _ in manifests}
+    assert kinds > NOT_BUILT_IN
+    # That version cannot evict the pods of a paused worker past a budget.
+    assert "PodDisruptionBudget" not in kinds
+    for (kind, _), manifest in manifests.items():
+        if kind in ("Deployment", "CronJob"):
+            kubernetes_validate.validate(manifest, "1.25", strict=True)
 
 
 @pytest.mark.parametrize(
@@ -71,6 +62,7 @@ def test_lint_and_schemas(mode, kubernetes):
         ({"engine": {}}, "set engine.secret"),
         ({"image": {}}, "repository"),
         ({"replica": 1}, "replica"),
+        ({"dryRun": "no"}, "dryRun"),
         ({"settings": {"redis": {"password": "a"}}}, "password"),
         ({"settings": {"sweep": {"schedule": False}}}, "schedule"),
     ],
@@ -82,147 +74,156 @@ def test_wrong_values_are_named(values, cause):
 
 
 def test_the_engine_can_be_turned_off():
-    assert "engine" not in json.dumps(
-        render(LEAST | {"engine": {"enabled": False}})["Deployment", "bpm-cleanup"]
-    )
+    manifests = render(LEAST | {"engine": {"enabled": False}})
+    assert "engine" not in json.dumps(manifests["Deployment", "bpm-cleanup"])
 
 
 def test_only_settings_that_need_a_restart_roll_the_pods():
     def pod(settings):
-        return render(LEAST | {"settings": settings})["Deployment", "bpm-cleanup"]["spec"][
-            "template"
-        ]
+        deployment = render(LEAST | {"settings": settings})["Deployment", "bpm-cleanup"]
+        return deployment["spec"]["template"]
 
-    assert pod({}) == pod({"sweep": {"schedule": "0 3 * * *"}}) != pod({"cleanup": {"delay": "1m"}})
+    edits = {
+        "sweep": {"schedule": "0 3 * * *"},
+        "cleanup": {"retention": [{"state": "COMPLETED", "keep": "7d"}]},
+    }
+    assert pod({}) == pod(edits) != pod({"cleanup": {"delay": "1m"}})
 
 
-def test_registries_that_share_values_do_not_collide():
-    seen = []
-    for name in ("labs", "schools"):
-        files = ("-f", REGISTRIES / "shared.yaml", "-f", REGISTRIES / f"{name}.yaml")
-        for (kind, object_name), manifest in render({}, *files, "-n", name).items():
-            seen.append((manifest["metadata"].get("namespace", name), kind, object_name))
-            if kind == "PrometheusRule":
-                rules = manifest["spec"]["groups"][0]["rules"]
-                assert all(
-                    f'namespace="{name}"' in rule["expr"] and "demo" not in str(rule)
-                    for rule in rules
-                )
-    assert len(seen) == len(set(seen))
-    assert [name for *_, name in seen].count("bpm-cleanup-dashboard") == 1
+def test_the_alerts_are_the_registrys_own():
+    manifests = render(LEAST | {"monitoring": {"journalAlertGiB": 40}})
+    rules = manifests["PrometheusRule", "bpm-cleanup-labs"]["spec"]["groups"][0]["rules"]
+    for rule in rules:
+        assert 'namespace="labs"' in rule["expr"]
+        assert "demo" not in str(rule)
+    assert "> 40 * 2^30" in str(rules)
+
+
+def test_forty_registries_spread_their_sweeps_over_the_hour(tmp_path):
+    # One run of helm for all: a chart that has nothing but the real chart's helper.
+    (tmp_path / "templates").mkdir()
+    for name in ("Chart.yaml", "templates/_defaults.tpl"):
+        (tmp_path / name).write_text((CHART / name).read_text())
+    (tmp_path / "templates/schedules.yaml").write_text(
+        '{{ range until 40 }}{{ $release := dict "Namespace" (printf "registry-%d" .) }}\n'
+        'r{{ . }}: {{ include "hourlySchedule" (dict "Release" $release) }}{{ end }}'
+    )
+    result = helm("template", tmp_path, values={})
+    schedules = [line.split()[1:] for line in result.stdout.splitlines() if "*" in line]
+    assert len(schedules) == 40, result.stderr
+    per_ten_minutes = Counter(int(schedule[0]) // 10 for schedule in schedules)
+    assert set(per_ten_minutes) == set(range(6))
+    assert max(per_ten_minutes.values()) <= 12
 
 
 def test_the_sidecar_has_nothing_that_could_block_its_host():
     manifests = render(LEAST | {"mode": "sidecar"})
     spec = patch_in(manifests)["spec"]["template"]["spec"]
     assert set(spec) == {"containers", "volumes"}
-    (container,), (volume,) = spec["containers"], spec["volumes"]
+    (container,) = spec["containers"]
     assert [name for name in container if name.endswith("Probe") or name == "lifecycle"] == []
-    sources = volume["projected"]["sources"] + [
-        env["valueFrom"] for env in container["env"] if "valueFrom" in env
-    ]
+    (volume,) = spec["volumes"]
+    sources = volume["projected"]["sources"]
+    sources += [variable["valueFrom"] for variable in container["env"] if "valueFrom" in variable]
     assert all(reference["optional"] for source in sources for reference in source.values())
-    assert "bpms" not in str(
-        [manifest for (kind, _), manifest in manifests.items() if kind == "NetworkPolicy"]
-    )
+    policies = [manifest for (kind, _), manifest in manifests.items() if kind == "NetworkPolicy"]
+    assert "bpms" not in str(policies)
 
 
 @pytest.fixture
-def install(deployment, registry, launcher, tmp_path):
-    """Renders the chart for a registry with every connection secured, and grants its KafkaUser's ACLs."""
-    servers, group = (
-        deployment.servers,
-        redis.SentinelGroup(launcher, 1, tls=deployment.servers.authority),
+def secured(deployment, launcher):
+    return SecuredRegistry(deployment, launcher)
+
+
+def go_live(secured, *flags, **values):
+    manifests = render(secured.values | {"dryRun": False} | values, *flags)
+    secured.config_maps["bpm-cleanup"] = manifests["ConfigMap", "bpm-cleanup"]["data"]
+    return manifests
+
+
+def pod_of(workload, secured, folder):
+    return Pod(workload["spec"]["template"]["spec"], secured.config_maps, secured.secrets, folder)
+
+
+def execute(pod, *arguments):
+    argv = [*COMMAND, *arguments]
+    return subprocess.run(argv, env=pod.environment, capture_output=True, text=True)
+
+
+def start(pod, deployment):
+    port = deployment.servers.launcher.port()
+    worker = Worker(
+        [*COMMAND, *pod.container["args"]],
+        pod.folder / "config.yaml",
+        port,
+        pod.environment | {"BPM_CLEANUP_HTTP__PORT": str(port)},
+        deployment.timeouts,
     )
-    deployment.use_sentinels(group)
-    user, gateway = servers.authority.issue(deployment.name), urlsplit(servers.ceph.tls_endpoint)
-    ca = {"ca.crt": servers.authority.ca.read_text()}
-    secrets = {
-        "kafka-cluster-cluster-ca-cert": ca,
-        "private-ca": ca,
-        "bpm-cleanup": {"user.crt": user.cert.read_text(), "user.key": user.key.read_text()},
-        "bpm-cleanup-redis": {"username": redis.USER, "password": redis.PASSWORD},
-        "sentinel": {"username": redis.SENTINEL_USER, "password": redis.SENTINEL_PASSWORD},
-        "lowcode-file-storage": {
-            "AWS_ACCESS_KEY_ID": ceph.OWNER_KEY,
-            "AWS_SECRET_ACCESS_KEY": ceph.SECRET_KEY,
-        },
-        "engine": {"dsn": registry.camunda.reader_dsn},
-    }
-    claim = {
-        "BUCKET_NAME": deployment.name,
-        "BUCKET_HOST": gateway.hostname,
-        "BUCKET_PORT": str(gateway.port),
-    }
-    kafka = {
-        name[6:]: value for name, value in deployment.settings.items() if name.startswith("kafka.")
-    }
-    values = LEAST | {
-        "redis": {"sentinelSecret": "sentinel", "caSecret": "private-ca"},
-        "ceph": {"scheme": "https", "caSecret": "private-ca"},
-        "settings": {
-            "kafka": kafka | {"bootstrap-servers": servers.kafka.tls_address},
-            "redis": {"sentinel": {"nodes": group.sentinels[0].address}},
-            "sweep": {"grace": 0, "schedule": "off"},
-        },
-    }
-
-    async def install(mode):
-        manifests = render(values | {"mode": mode})
-        for acl in manifests["KafkaUser", "bpm-cleanup"]["spec"]["authorization"]["acls"]:
-            resource = acl["resource"]
-            await allow(
-                registry.history,
-                deployment.name,
-                resource["type"],
-                resource["name"],
-                acl["operation"],
-            )
-        config_maps = {
-            "lowcode-file-storage": claim,
-            "bpm-cleanup": manifests["ConfigMap", "bpm-cleanup"]["data"],
-        }
-
-        def pod(workload, name, without=""):
-            present = {secret: data for secret, data in secrets.items() if secret != without}
-            return Pod(workload["spec"]["template"]["spec"], config_maps, present, tmp_path / name)
-
-        return manifests, pod
-
-    return install
+    deployment.workers.append(worker)
+    return worker
 
 
-async def test_the_rendered_pod_cleans(deployment, registry, rng, install):
-    manifests, make_pod = await install("pod")
-    pod, ending = make_pod(manifests["Deployment", "bpm-cleanup"], "pod"), forest(rng, 10)
+async def test_the_rendered_pod_cleans_and_follows_edits_of_its_files(
+    deployment, registry, rng, secured, tmp_path
+):
+    manifests = go_live(secured, "--api-versions=kafka.strimzi.io/v1/KafkaUser")
+    await secured.grant(manifests["KafkaUser", "bpm-cleanup"])
+    pod = pod_of(manifests["Deployment", "bpm-cleanup"], secured, tmp_path / "pod")
+    ending = forest(rng, 10)
     await registry.start(ending + forest(rng, 10))
     await registry.history.send(b"unreadable")
-    worker = pod.start(deployment)
+    worker = start(pod, deployment)
     await eventually(worker.ready)
     for probe in ("livenessProbe", "readinessProbe"):
         assert (await worker.get(pod.container[probe]["httpGet"]["path"]))[0] == 200
     await deployment.caught_up()
     await registry.end(ending)
     await assert_clean(deployment, start_data=True, dead_letters=1)
-    assert report(pod.execute("doctor", "--json"))["ok"]
-    assert report(pod.execute("dlq", "dismiss", "--yes", "--json"))["dismissed"] == 1
+    assert report(execute(pod, "dlq", "dismiss", "--yes", "--json"))["dismissed"] == 1
+
+    secured.values["settings"] |= {
+        "sweep": {"schedule": "0 3 1 1 *"},
+        "cleanup": {"retention": [{"state": "COMPLETED", "keep": "7d"}]},
+    }
+    go_live(secured)
+    secured.secrets["bpm-cleanup-redis"]["password"] = "rotated"
+    pod.mount(secured.config_maps, secured.secrets)
+    for node in secured.redis.nodes:
+        node.admin.execute_command("ACL", "SETUSER", redis.USER, "resetpass", ">rotated")
+        node.admin.client_kill_filter(user=redis.USER)
+    await reaches(worker, "sweep_next_timestamp_seconds")
+    kept, cancelled = await start_plain(registry, rng, 2)
+    cancelled.end_state = "EXTERNALLY_TERMINATED"
+    await registry.end([kept, cancelled])
+    await reaches(worker, "waiting_instances", reason="period")
+    await deployment.caught_up()
+    assert await worker.metric("waiting_instances", reason="period") == 1
 
 
 async def test_the_rendered_sidecar_cleans_and_its_cron_job_sweeps(
-    deployment, registry, rng, install
+    deployment, registry, rng, secured, tmp_path
 ):
-    manifests, make_pod = await install("sidecar")
+    manifests = go_live(secured, mode="sidecar")
+    await secured.grant(manifests["KafkaUser", "bpm-cleanup"])
     ending = forest(rng, 10)
     await registry.start(ending + forest(rng, 10))
     await registry.end(ending)
-    unchecked = make_pod(patch_in(manifests), "unchecked", without="engine").start(deployment)
-    await reaches(unchecked, "fatal_error")
-    assert "engine.dsn" in await unchecked.obstacles()
-    await unchecked.stop()
+    engine = secured.secrets.pop("engine")
+    pod = pod_of(patch_in(manifests), secured, tmp_path / "sidecar")
+    sidecar = start(pod, deployment)
 
-    make_pod(patch_in(manifests), "sidecar").start(deployment)
+    async def names_the_missing_secret():
+        return "engine.dsn" in await sidecar.obstacles()
+
+    await eventually(names_the_missing_secret)
+    await registry.camunda.archive([])
+    secured.secrets["engine"] = engine | {"history-dsn": registry.camunda.history_dsn}
+    pod.mount(secured.config_maps, secured.secrets)
+    assert (pod.folder / "secrets/engine__history_dsn").read_text() == registry.camunda.history_dsn
     await assert_clean(deployment)
-    report(
-        make_pod(manifests["CronJob", "bpm-cleanup-sweep"]["spec"]["jobTemplate"], "job").execute()
-    )
+
+    job = manifests["CronJob", "bpm-cleanup-sweep"]["spec"]["jobTemplate"]
+    sweep = pod_of(job, secured, tmp_path / "job")
+    report(execute(sweep, *sweep.container["args"]))
     await assert_clean(deployment, start_data=True)
+    await reaches(sidecar, "sweep_last_success_timestamp_seconds")

@@ -1,5 +1,7 @@
 # Plain Prometheus rules for the registry in namespace "demo". The chart puts in its own namespace.
 # A counter can rise before its first scrape, which increase() misses: hence `unless ... offset`.
+# Every replica exports the same figures from the journal: hence `max`.
+# A pause or a mismatch has its own alert, and silences those that would only repeat it.
 groups:
   - name: bpm-cleanup
     rules:
@@ -13,12 +15,14 @@ groups:
 
       - alert: BpmCleanupStalled
         expr: |
-          max(bpm_cleanup_oldest_in_flight_seconds{namespace="demo"} - bpm_cleanup_delay_seconds) > 600
-          or (
-            sum(bpm_cleanup_lag_records{namespace="demo"} or bpm_cleanup_open_transaction_records{namespace="demo"}) > 0
-            and sum(bpm_cleanup_in_flight_records{namespace="demo"}) == 0
-            and sum(increase(bpm_cleanup_records_total{namespace="demo"}[10m])) == 0
-          )
+          (
+            max(bpm_cleanup_oldest_in_flight_seconds{namespace="demo"} - bpm_cleanup_delay_seconds) > 600
+            or (
+              sum(bpm_cleanup_lag_records{namespace="demo"} or bpm_cleanup_open_transaction_records{namespace="demo"}) > 0
+              and sum(bpm_cleanup_in_flight_records{namespace="demo"}) == 0
+              and sum(increase(bpm_cleanup_records_total{namespace="demo"}[10m])) == 0
+            )
+          ) unless max(bpm_cleanup_paused{namespace="demo"} + bpm_cleanup_journal_mismatch) > 0
         for: 5m
         labels: {severity: critical, namespace: "demo"}
         annotations:
@@ -26,15 +30,97 @@ groups:
           runbook_url: docs/runbook.md#stalled
 
       - alert: BpmCleanupErasureSlow
-        # A quantile can read up to four times too high in the wide buckets that a long delay reaches.
         expr: |
-          histogram_quantile(0.95, sum by (le) (rate(bpm_cleanup_erasure_seconds_bucket{namespace="demo"}[15m])))
-          > 300 + 4 * max(bpm_cleanup_delay_seconds{namespace="demo"})
+          histogram_quantile(0.95, sum by (le) (rate(bpm_cleanup_erasure_seconds_bucket{namespace="demo"}[15m]))) > 300
         for: 30m
         labels: {severity: warning, namespace: "demo"}
         annotations:
-          summary: Data outlives its process by more than five minutes.
+          summary: Data goes more than five minutes after it is due.
           runbook_url: docs/runbook.md#erasure-slow
+
+      - alert: BpmCleanupErasureOverdue
+        expr: |
+          max(bpm_cleanup_oldest_overdue_seconds{namespace="demo"}) > 900
+          unless max(bpm_cleanup_paused{namespace="demo"} + bpm_cleanup_journal_mismatch) > 0
+        for: 15m
+        labels: {severity: critical, namespace: "demo"}
+        annotations:
+          summary: Data has been due for half an hour, nothing holds it up, and it is still stored.
+          runbook_url: docs/runbook.md#erasure-overdue
+
+      - alert: BpmCleanupPaused
+        expr: max(bpm_cleanup_paused{namespace="demo"}) == 1
+        for: 15m
+        labels: {severity: warning, namespace: "demo"}
+        annotations:
+          summary: Deletion is paused, and stays so until someone resumes it.
+          runbook_url: docs/runbook.md#paused
+
+      - alert: BpmCleanupJournalMismatch
+        expr: max(bpm_cleanup_journal_mismatch{namespace="demo"}) == 1
+        for: 2m
+        labels: {severity: critical, namespace: "demo"}
+        annotations:
+          summary: The engine's database does not fit this registry, so the worker has stopped work.
+          runbook_url: docs/runbook.md#journal-mismatch
+
+      - alert: BpmCleanupJournalLarge
+        expr: max(bpm_cleanup_journal_bytes{namespace="demo"}) > 5 * 2^30
+        for: 30m
+        labels: {severity: warning, namespace: "demo"}
+        annotations:
+          summary: The journal takes more of the engine's database than was planned.
+          runbook_url: docs/runbook.md#journal-large
+
+      - alert: BpmCleanupWaitingWithoutEvidence
+        expr: |
+          max(bpm_cleanup_waiting_instances{namespace="demo", reason="no_evidence"})
+          - max(max_over_time(bpm_cleanup_waiting_instances{namespace="demo", reason="no_evidence"}[30m] offset 3h)) > 10
+        for: 30m
+        labels: {severity: warning, namespace: "demo"}
+        annotations:
+          summary: More and more instances wait for evidence that their tree has ended.
+          runbook_url: docs/runbook.md#waiting-without-evidence
+
+      - alert: BpmCleanupUnexplainedDataGrows
+        # The day's lowest count leaves out the zeros from before the first sweep: finding some is no failure.
+        expr: |
+          max by (store) (bpm_cleanup_unexplained_names{namespace="demo"})
+          - min_over_time(
+            max by (store) (
+              bpm_cleanup_unexplained_names{namespace="demo"}
+              and ignoring (store) bpm_cleanup_sweep_last_success_timestamp_seconds{namespace="demo"} > 0
+            )[1d:10m]
+          ) > 100
+        for: 15m
+        labels: {severity: warning, namespace: "demo"}
+        annotations:
+          summary: Sweeps find over 100 more unexplained names than earlier in the day.
+          runbook_url: docs/runbook.md#unexplained-data
+
+      - alert: BpmCleanupStartKeysHeldBack
+        expr: max(bpm_cleanup_start_keys_held_back{namespace="demo"}) > 0
+        for: 2h
+        labels: {severity: warning, namespace: "demo"}
+        annotations:
+          summary: Start keys, which hold access tokens, stay until a plan for the unexplained task forms is applied.
+          runbook_url: docs/runbook.md#unexplained-data
+
+      - alert: BpmCleanupSentinelsUnreachable
+        expr: max(bpm_cleanup_sentinels_unreachable{namespace="demo"}) > 0
+        for: 15m
+        labels: {severity: warning, namespace: "demo"}
+        annotations:
+          summary: The worker cannot reach every sentinel, so it may miss the start of a failover.
+          runbook_url: docs/runbook.md#sentinels-unreachable
+
+      - alert: BpmCleanupConfigBroken
+        expr: min(bpm_cleanup_config_valid{namespace="demo"}) == 0
+        for: 5m
+        labels: {severity: warning, namespace: "demo"}
+        annotations:
+          summary: An edit of the settings is wrong. The old retention and schedule still apply.
+          runbook_url: docs/runbook.md#config-broken
 
       - alert: BpmCleanupStoreDown
         expr: min by (store) (bpm_cleanup_store_up{namespace="demo"}) == 0
@@ -64,16 +150,19 @@ groups:
           runbook_url: docs/runbook.md#dead-letters
 
       - alert: BpmCleanupSweepOverdue
-        # The second half is for sidecars, whose sweeps run as a CronJob.
+        # The kube_ series are for sidecars, which sweep from a CronJob. A dry run has no journal to record that.
         expr: |
-          (
-            max(max_over_time(bpm_cleanup_sweep_last_due_timestamp_seconds{namespace="demo"}[1d] offset 2h))
-            > max(max_over_time(bpm_cleanup_sweep_last_success_timestamp_seconds{namespace="demo"}[2d]))
-            and max(bpm_cleanup_sweep_next_timestamp_seconds{namespace="demo"}) > 0
-          ) or (
-            max(kube_cronjob_status_last_schedule_time{namespace="demo", cronjob=~".*bpm-cleanup.*"} offset 2h)
-            > (max(kube_cronjob_status_last_successful_time{namespace="demo", cronjob=~".*bpm-cleanup.*"}) or vector(0))
+          max(
+            (
+              max_over_time(bpm_cleanup_sweep_last_due_timestamp_seconds{namespace="demo"}[1d] offset 2h)
+              and on () bpm_cleanup_sweep_next_timestamp_seconds{namespace="demo"} > 0
+            )
+            or kube_cronjob_status_last_schedule_time{namespace="demo", cronjob=~".*bpm-cleanup.*"} offset 2h
+          ) > max(
+            max_over_time(bpm_cleanup_sweep_last_success_timestamp_seconds{namespace="demo"}[2d])
+            or kube_cronjob_status_last_successful_time{namespace="demo", cronjob=~".*bpm-cleanup.*"}
           )
+          unless max(bpm_cleanup_paused{namespace="demo"} + bpm_cleanup_journal_mismatch) > 0
         for: 5m
         labels: {severity: warning, namespace: "demo"}
         annotations:
@@ -84,7 +173,7 @@ groups:
         expr: sum by (outcome) (increase(bpm_cleanup_sweeps_total{namespace="demo", outcome!="ok"}[2h])) > 0
         labels: {severity: warning, namespace: "demo"}
         annotations:
-          summary: A sweep lacked proof that the engine fits the stores, or could not delete an object.
+          summary: A sweep refused to delete, or could not finish.
           runbook_url: docs/runbook.md#sweep-overdue-or-refused
 
       - alert: BpmCleanupEventsExpired
@@ -99,10 +188,16 @@ groups:
           runbook_url: docs/runbook.md#events-expired
 
       - alert: BpmCleanupPermanentBucket
-        expr: sum(bpm_cleanup_permanent_objects_total{namespace="demo"}) > 0
+        # The counter outlives the pause that it caused.
+        expr: |
+          sum(
+            increase(bpm_cleanup_permanent_objects_total{namespace="demo"}[1h]) > 0
+            or (bpm_cleanup_permanent_objects_total{namespace="demo"} unless bpm_cleanup_permanent_objects_total offset 1h)
+            or (bpm_cleanup_permanent_objects_total{namespace="demo"} and bpm_cleanup_paused == 1)
+          ) > 0
         labels: {severity: critical, namespace: "demo"}
         annotations:
-          summary: The bucket holds names of legal evidence. Stop the worker and check ceph.bucket.
+          summary: The bucket holds names of legal evidence. Deletion has stopped; check ceph.bucket.
           runbook_url: docs/runbook.md#permanent-bucket
 
       - alert: BpmCleanupEndsFindNothing

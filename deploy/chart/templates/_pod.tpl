@@ -1,10 +1,17 @@
-{{/* Takes `root`, `args` and `optional`. With `optional`, a missing source cannot keep the pod from starting. */}}
+{{/* A command's arguments as JSON. Takes `root` and `args`. */}}
+{{- define "args" -}}
+{{- if include "dryRun" .root }}{{ append .args "--dry-run" | toJson }}{{ else }}{{ toJson .args }}{{ end -}}
+{{- end }}
+
+{{/*
+The worker's container, without its arguments. Takes `root`, `optional` and `workFolder`.
+With `optional`, a missing source cannot keep the pod from starting.
+*/}}
 {{- define "container" -}}
 {{- $values := .root.Values -}}
 name: bpm-cleanup
 image: {{ printf "%s:%s" $values.image.repository ($values.image.tag | default .root.Chart.AppVersion) | quote }}
 imagePullPolicy: {{ $values.image.pullPolicy }}
-args: {{ ternary (append .args "--dry-run") .args $values.dryRun | toJson }}
 env:
   - {name: BPM_CLEANUP_CONFIG, value: /etc/bpm-cleanup/config.yaml}
   - {name: BPM_CLEANUP_SECRETS_DIR, value: /etc/bpm-cleanup/secrets}
@@ -15,10 +22,13 @@ env:
   {{- end }}
   - {name: BPM_CLEANUP_CEPH__BUCKET, value: "$(BUCKET_NAME)"}
   {{- if not (dig "ceph" "http-endpoint" "" $values.settings) }}
-  - {name: BPM_CLEANUP_CEPH__HTTP_ENDPOINT, value: "{{ $values.ceph.scheme }}://$(BUCKET_HOST):$(BUCKET_PORT)"}
+  - {name: BPM_CLEANUP_CEPH__HTTP_ENDPOINT, value: "{{ include "cephScheme" .root }}://$(BUCKET_HOST):$(BUCKET_PORT)"}
   {{- end }}
 volumeMounts:
   - {name: bpm-cleanup, mountPath: /etc/bpm-cleanup, readOnly: true}
+  {{- with .workFolder }}
+  - {name: work, mountPath: {{ . }}}
+  {{- end }}
 resources: {{- toYaml $values.resources | nindent 2 }}
 securityContext:
   runAsNonRoot: true
@@ -31,6 +41,10 @@ securityContext:
   {{- end }}
 {{- end }}
 
+{{/*
+The settings and every secret, as files. Kubernetes updates them in place, which it
+would not do for variables or for a mount with `subPath`.
+*/}}
 {{- define "volume" -}}
 {{- $values := .root.Values -}}
 {{- $redis := dict "password" "secrets/redis__password" -}}
@@ -64,13 +78,19 @@ projected:
           {{- end }}
     {{- end }}
     {{- end }}
+    {{- if $values.engine.enabled }}
+    - secret:
+        name: {{ $values.engine.secret }}
+        optional: true
+        items:
+          - {key: history-dsn, path: secrets/engine__history_dsn}
+    {{- end }}
 {{- end }}
 
-{{/* What the Deployment's pods and the CronJob's have in common. */}}
+{{/* What the worker's pods, the sweep's and the console have in common. It ends in `volumes`. */}}
 {{- define "podSpec" -}}
 automountServiceAccountToken: false
 enableServiceLinks: false
-terminationGracePeriodSeconds: 30
 nodeSelector: {{ toJson .Values.nodeSelector }}
 tolerations: {{ toJson .Values.tolerations }}
 {{- include "pullSecrets" . }}

@@ -5,6 +5,7 @@
 {{- $_ := set $mounted $store (dict "tls" (dict "ca-file" (printf "/etc/bpm-cleanup/%s/ca.crt" $store))) }}
 {{- end }}
 {{- end }}
+{{- $_ := set $mounted "sweep" (dict "schedule" (include "hourlySchedule" .)) }}
 {{- if .Values.engine.enabled }}
 {{- /* The mounted secret overrides this. If it is missing, the worker must fail, not run unchecked. */}}
 {{- $_ := set $mounted "engine" (dict "dsn" (printf "missing from secret %s" .Values.engine.secret)) }}

@@ -4,7 +4,12 @@ kind: Deployment
 metadata: {{- include "metadata" . | nindent 2 }}
 spec:
   {{- /* Dry runs join no group, so each replica would log every record. */}}
-  replicas: {{ ternary (min 1 .Values.replicas) .Values.replicas .Values.dryRun }}
+  replicas: {{ if include "dryRun" . }}{{ min 1 .Values.replicas }}{{ else }}{{ .Values.replicas }}{{ end }}
+  # A paused worker is not ready, and an upgrade must not wait for it. While no worker runs,
+  # Kafka keeps the records.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 100%, maxSurge: 25%}
   selector:
     matchLabels: {{- include "selector" . | nindent 6 }}
   template:
@@ -13,13 +18,13 @@ spec:
         {{- include "labels" . | nindent 8 }}
         collect.logs: json
       annotations:
-        {{- /* The worker takes up changed sweep settings without a restart. */}}
-        checksum/settings: {{ omit .Values.settings "sweep" | toJson | sha256sum | quote }}
+        checksum/settings: {{ include "startupSettings" . | sha256sum | quote }}
         traffic.sidecar.istio.io/excludeInboundPorts: "9464"
         traffic.sidecar.istio.io/excludeOutboundPorts: {{ .Values.istio.excludeOutboundPorts | quote }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       {{- include "podSpec" . | nindent 6 }}
+      terminationGracePeriodSeconds: 30
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -27,7 +32,8 @@ spec:
           labelSelector:
             matchLabels: {{- include "selector" . | nindent 14 }}
       containers:
-        - {{ include "container" (dict "root" . "args" (list "run") "optional" false) | indent 10 | trim }}
+        - {{ include "container" (dict "root" . "optional" false) | indent 10 | trim }}
+          args: {{ include "args" (dict "root" . "args" (list "run")) }}
           ports:
             - {name: http, containerPort: 9464}
           livenessProbe:
@@ -37,16 +43,16 @@ spec:
           readinessProbe:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
+{{- /* An outage or a pause makes every replica unready. Before 1.27, a budget would then block node drains. */}}
+{{- if semverCompare ">=1.27.0-0" .Capabilities.KubeVersion.Version }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata: {{- include "metadata" . | nindent 2 }}
 spec:
   maxUnavailable: 1
-  {{- if semverCompare ">=1.27.0-0" .Capabilities.KubeVersion.Version }}
-  # A store's outage makes every replica unready, which must not block a node drain.
   unhealthyPodEvictionPolicy: AlwaysAllow
-  {{- end }}
   selector:
     matchLabels: {{- include "selector" . | nindent 6 }}
+{{- end }}
 {{- end }}

@@ -27,7 +27,13 @@ apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "monitoringMetadata" . | nindent 2 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | replace "\"demo\"" (quote .Release.Namespace) | replace "docs/runbook.md" .Values.monitoring.runbookUrl | nindent 2 }}
+  {{- /* `--reuse-values` keeps an older chart's defaults, which lack this one. */}}
+  {{- $journalGiB := .Values.monitoring.journalAlertGiB | default 5 }}
+  {{- .Files.Get "files/alerts.yaml"
+    | replace "\"demo\"" (quote .Release.Namespace)
+    | replace "docs/runbook.md" .Values.monitoring.runbookUrl
+    | replace "5 * 2^30" (printf "%v * 2^30" $journalGiB)
+    | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---
@@ -41,4 +47,6 @@ metadata:
 data:
   bpm-cleanup.json: |
     {{- .Files.Get "files/dashboard.json" | nindent 4 }}
+  bpm-cleanup-fleet.json: |
+    {{- .Files.Get "files/fleet-dashboard.json" | nindent 4 }}
 {{- end }}

@@ -15,6 +15,8 @@ spec:
     - from:
         - podSelector:
             matchLabels: {{- include "selector" $ | nindent 14 }}
+        - podSelector:
+            matchLabels: {{- include "consoleSelector" $ | nindent 14 }}
       ports:
         {{- range $target.ports }}
         - port: {{ . }}

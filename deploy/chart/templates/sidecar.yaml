@@ -12,11 +12,14 @@ data:
       template:
         metadata:
           annotations:
+            # Istio's policy on bpms would refuse every scrape, as none has a token.
+            traffic.sidecar.istio.io/excludeInboundPorts: "9464"
             traffic.sidecar.istio.io/excludeOutboundPorts: {{ .Values.istio.excludeOutboundPorts | quote }}
         spec:
           {{- include "pullSecrets" . | indent 10 }}
           containers:
-            - {{ include "container" (dict "root" . "args" (list "run" "--sidecar") "optional" true) | indent 14 | trim }}
+            - {{ include "container" (dict "root" . "optional" true) | indent 14 | trim }}
+              args: {{ include "args" (dict "root" . "args" (list "run" "--sidecar")) }}
               ports:
                 - {name: bpm-cleanup, containerPort: 9464}
           volumes:
@@ -29,7 +32,7 @@ metadata:
   name: {{ include "name" . }}-sweep
   labels: {{- include "labels" . | nindent 4 }}
 spec:
-  schedule: {{ .Values.sidecar.sweepSchedule | quote }}
+  schedule: {{ .Values.sidecar.sweepSchedule | default (include "hourlySchedule" .) | quote }}
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
@@ -46,6 +49,7 @@ spec:
           restartPolicy: Never
           {{- include "podSpec" . | nindent 10 }}
           containers:
-            - {{ include "container" (dict "root" . "args" (list "sweep" "--yes" "--json") "optional" false) | indent 14 | trim }}
+            - {{ include "container" (dict "root" . "optional" false) | indent 14 | trim }}
+              args: {{ include "args" (dict "root" . "args" (list "sweep" "--yes" "--json")) }}
 {{- end }}
 {{- end }}

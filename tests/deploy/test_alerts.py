@@ -1,0 +1,209 @@
+"""Every alert, in promtool's simulation of five hours."""
+
+import json
+import re
+import subprocess
+
+import yaml
+
+from tests.helpers import ROOT
+from worker.telemetry.metrics import Metrics
+
+ALERTS = ROOT / "deploy/chart/files/alerts.yaml"
+RULES = {rule["alert"]: rule for rule in yaml.safe_load(ALERTS.read_text())["groups"][0]["rules"]}
+
+NO_EVIDENCE = 'waiting_instances{reason="no_evidence"}'
+UNEXPLAINED = 'unexplained_names{store="redis"}'
+LAST_SWEEP = "sweep_last_success_timestamp_seconds"
+
+# Five hours, a sample a minute, in promtool's notation.
+HEALTHY = {
+    "fatal_error": "0x300",
+    "delay_seconds": "0x300",
+    "oldest_in_flight_seconds": "20x300",
+    "in_flight_records": "200x300",
+    'lag_records{partition="0"}': "300x300",
+    "open_transaction_records": "0x300",
+    'records_total{outcome="cleaned"}': "0+600x300",
+    'erasure_seconds_bucket{le="30"}': "0+600x300",
+    'erasure_seconds_bucket{le="3600"}': "0+600x300",
+    'erasure_seconds_bucket{le="+Inf"}': "0+600x300",
+    'store_up{store="redis"}': "1x300",
+    'dead_letters_total{reason="invalid_id"}': "3x300",
+    "dead_letter_expiry_timestamp_seconds": "0x300",
+    "sweep_last_due_timestamp_seconds": "0+60x300",
+    LAST_SWEEP: "0+60x300",
+    "sweep_next_timestamp_seconds": "3600+60x300",
+    'sweeps_total{outcome="refused"}': "0x300",
+    "expired_offsets_total": "5x300",
+    "permanent_objects_total": "0x300",
+    'empty_ends_total{store="redis"}': "0+60x300",
+    'empty_ends_total{store="ceph"}': "0+420x300",
+    "paused": "0x300",
+    "journal_mismatch": "0x300",
+    "journal_bytes": "1e9x300",
+    "oldest_overdue_seconds": "40x300",
+    NO_EVIDENCE: "50x300",
+    UNEXPLAINED: "7000x300",
+    "start_keys_held_back": "0x300",
+    "sentinels_unreachable": "0x300",
+    "config_valid": "1x300",
+}
+IDLE = {
+    name: "0x300"
+    for name in HEALTHY
+    if name.startswith(("records", "erasure", "in_", "lag", "empty"))
+}
+SLOW = {'erasure_seconds_bucket{le="30"}': "0x300", "oldest_in_flight_seconds": "1800x300"}
+CRON_JOB = 'kube_cronjob_status_last_{}_time{{cronjob="bpm-cleanup-sweep"}}'.format
+SIDECAR = {
+    "sweep_last_due_timestamp_seconds": "0x300",
+    "sweep_next_timestamp_seconds": "0x300",
+    LAST_SWEEP: "0x300",
+    CRON_JOB("schedule"): "0+60x300",
+}
+STOPPED = IDLE | {
+    'lag_records{partition="0"}': "9x300",
+    "oldest_overdue_seconds": "0+60x300",
+    LAST_SWEEP: "600x300",
+}
+
+# What differs from HEALTHY, and the alerts that then fire, with their labels.
+SCENARIOS = {
+    "healthy": ({}, {}),
+    "idle": (IDLE, {}),
+    "a long delay": ({"oldest_in_flight_seconds": "1800x300", "delay_seconds": "1800x300"}, {}),
+    "gone": ({"fatal_error": "0x200"}, {"Absent": {}}),
+    "a sidecar's fatal error": ({"fatal_error": "1x300"}, {"Absent": {}}),
+    "slow and stuck": (SLOW, {"Stalled": {}, "ErasureSlow": {}}),
+    "unread lag": (IDLE | {'lag_records{partition="0"}': "9x300"}, {"Stalled": {}}),
+    "an open transaction": (IDLE | {"open_transaction_records": "9x300"}, {"Stalled": {}}),
+    "a blip": ({'store_up{store="redis"}': "1x297 0 0 0"}, {}),
+    "an outage": ({'store_up{store="redis"}': "1x280 0x20"}, {"StoreDown": {"store": "redis"}}),
+    "a new dead letter": (
+        {'dead_letters_total{reason="invalid_id"}': "3x280 4x20"},
+        {"NewDeadLetters": {"reason": "invalid_id"}},
+    ),
+    "a dead letter before the first scrape": (
+        {'dead_letters_total{reason="invalid_id"}': "_x280 1x20"},
+        {"NewDeadLetters": {"reason": "invalid_id"}},
+    ),
+    "a young dead letter": ({"dead_letter_expiry_timestamp_seconds": "2000000x300"}, {}),
+    "an old dead letter": (
+        {"dead_letter_expiry_timestamp_seconds": "90000x300"},
+        {"DeadLettersExpiring": {}},
+    ),
+    "a restart since the last sweep": (
+        {LAST_SWEEP: "0+60x250 0x50"},
+        {},
+    ),
+    "no sweep succeeds": (
+        {LAST_SWEEP: "600x300"},
+        {"SweepOverdue": {}},
+    ),
+    "a cron job's dry run succeeds": (SIDECAR | {CRON_JOB("successful"): "0+60x300"}, {}),
+    "the journal has a cron job's sweeps": (SIDECAR | {LAST_SWEEP: "0+60x300"}, {}),
+    "a cron job never succeeds": (SIDECAR, {"SweepOverdue": {}}),
+    "a refusal": (
+        {'sweeps_total{outcome="refused"}': "0x280 1x20"},
+        {"SweepRefused": {"outcome": "refused"}},
+    ),
+    "expiry": ({"expired_offsets_total": "5x280 9x20"}, {"EventsExpired": {}}),
+    "expiry before the first scrape": (
+        {"expired_offsets_total": "_x280 9x20"},
+        {"EventsExpired": {}},
+    ),
+    "legal evidence": ({"permanent_objects_total": "0x280 1x20"}, {"PermanentBucket": {}}),
+    "legal evidence, still paused": (
+        {"permanent_objects_total": "1x300", "paused": "1x300"},
+        {"PermanentBucket": {}, "Paused": {}},
+    ),
+    "legal evidence, resumed": ({"permanent_objects_total": "1x300", "paused": "1x200 0x100"}, {}),
+    "stopped for no reason": (STOPPED, {"Stalled": {}, "ErasureOverdue": {}, "SweepOverdue": {}}),
+    "stopped by a pause": (STOPPED | {"paused": "1x300"}, {"Paused": {}}),
+    "stopped by a mismatch": (STOPPED | {"journal_mismatch": "1x300"}, {"JournalMismatch": {}}),
+    "a large journal": ({"journal_bytes": "6e9x300"}, {"JournalLarge": {}}),
+    "two replicas export one journal": (
+        {"journal_bytes": "3e9x300", 'journal_bytes{pod="second"}': "3e9x300"},
+        {},
+    ),
+    "evidence goes missing": ({NO_EVIDENCE: "0+1x300"}, {"WaitingWithoutEvidence": {}}),
+    "a hold keeps more and more": ({'waiting_instances{reason="hold"}': "0+100x300"}, {}),
+    "the first sweep finds unexplained data": (
+        {UNEXPLAINED: "0x199 7000x100", LAST_SWEEP: "0x199 12000+60x100"},
+        {},
+    ),
+    "a restart zeroes the gauges": (
+        {UNEXPLAINED: "7000x199 0x19 7000x80", LAST_SWEEP: "0+60x199 0x19 13200+60x80"},
+        {},
+    ),
+    "unexplained data grows": (
+        {UNEXPLAINED: "7000+1x300"},
+        {"UnexplainedDataGrows": {"store": "redis"}},
+    ),
+    "unexplained data comes back after a plan": (
+        {UNEXPLAINED: "7000x99 0x99 500x100"},
+        {"UnexplainedDataGrows": {"store": "redis"}},
+    ),
+    "start keys are held back": ({"start_keys_held_back": "9x300"}, {"StartKeysHeldBack": {}}),
+    "a sentinel restarts": ({"sentinels_unreachable": "0x295 1x5"}, {}),
+    "sentinels are blocked": ({"sentinels_unreachable": "3x300"}, {"SentinelsUnreachable": {}}),
+    "a broken edit": ({"config_valid": "1x280 0x20"}, {"ConfigBroken": {}}),
+    "the wrong Redis": (
+        {'empty_ends_total{store="redis"}': "0+600x300"},
+        {"EndsFindNothing": {"store": "redis"}},
+    ),
+    "the wrong bucket": (
+        {'empty_ends_total{store="ceph"}': "0+600x300"},
+        {"EndsFindNothing": {"store": "ceph"}},
+    ),
+}
+
+
+def series(name):
+    metric, _, labels = name.rstrip("}").partition("{")
+    prefix = "" if metric.startswith("kube") else "bpm_cleanup_"
+    return f'{prefix}{metric}{{namespace="demo",{labels}}}'
+
+
+def promtool_test(scenario, changes, firing):
+    def expected(rule):
+        labels = firing.get(rule["alert"].removeprefix("BpmCleanup"))
+        if labels is None:
+            return []
+        return [{"exp_labels": rule["labels"] | labels, "exp_annotations": rule["annotations"]}]
+
+    samples = HEALTHY | changes
+    return {
+        "name": scenario,
+        "interval": "1m",
+        "input_series": [{"series": series(name), "values": row} for name, row in samples.items()],
+        "alert_rule_test": [
+            {"eval_time": "5h", "alertname": name, "exp_alerts": expected(rule)}
+            for name, rule in RULES.items()
+        ],
+    }
+
+
+def test_exactly_the_expected_alerts_fire_in_each_scenario(tmp_path):
+    suite = {
+        "rule_files": [str(ALERTS)],
+        "evaluation_interval": "5m",
+        "tests": [promtool_test(name, *scenario) for name, scenario in SCENARIOS.items()],
+    }
+    file = tmp_path / "test.yaml"
+    file.write_text(json.dumps(suite))
+    result = subprocess.run(["promtool", "test", "rules", file], capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_each_alert_is_seen_firing_uses_real_metrics_and_has_a_runbook_section():
+    seen_firing = {f"BpmCleanup{name}" for _, firing in SCENARIOS.values() for name in firing}
+    assert seen_firing == set(RULES)
+    families = {family.name for family in Metrics().registry.collect()}
+    headings = re.findall("^#+ (.*)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    links = {f"docs/runbook.md#{heading.lower().replace(' ', '-')}" for heading in headings}
+    for rule in RULES.values():
+        for metric in re.findall(r"bpm_cleanup_\w+", rule["expr"]):
+            assert re.sub("_(total|bucket)$", "", metric) in families
+        assert rule["annotations"]["runbook_url"] in links
