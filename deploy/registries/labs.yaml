@@ -1,3 +1,0 @@
-# The registry in namespace `labs`. It also carries the one copy of the dashboard.
-monitoring:
-  dashboard: true
