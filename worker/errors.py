@@ -1,8 +1,10 @@
-"""The ways work can fail. Messages are safe to log: they never hold a stored value or a secret."""
+"""The ways work can fail, and how any exception is put into words."""
+
+import traceback
 
 
 class Problem(Exception):
-    """A failure whose message names the cause for an operator."""
+    """A failure whose message names the cause for an operator, and holds no stored value."""
 
     exit_code = 1
 
@@ -18,18 +20,38 @@ class Refusal(Problem):
 
 
 class Outage(Problem):
-    """A server is down, slow, full, failing over or refusing us. The work is sound and can be retried."""
+    """A server is down, slow, full, failing over or refusing us. The work can be retried."""
 
     def __init__(self, store: str, cause: str) -> None:
         super().__init__(f"{store}: {cause}")
-        self.store, self.cause = store, cause
+        self.store = store
+        self.cause = cause
 
 
 def describe(error: BaseException) -> str:
-    name, text = type(error).__name__, " ".join(str(error).split())
+    """The error's type and text, on one line."""
     if isinstance(error, TimeoutError):
         return "no answer in time"
+    name = type(error).__name__
+    text = " ".join(str(error).split())
     return text if name in text else f"{name}: {text}".removesuffix(": ")
+
+
+def locate(error: BaseException) -> str:
+    """The last places that the error passed through, innermost first, as `module:line`."""
+    places = [
+        f"{frame.f_globals.get('__name__')}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+    ]
+    return " < ".join(reversed(places[-6:]))
+
+
+def explain(error: BaseException) -> str:
+    """What an operator is told of any exception. It may quote a library, so scrub it."""
+    cause = first_leaf(error)
+    if isinstance(cause, Problem):
+        return str(cause)
+    return f"unexpected {describe(cause)} (at {locate(cause)})"
 
 
 def first_leaf(error: BaseException) -> BaseException:

@@ -17,6 +17,10 @@ class Timeouts:
     """The wait before a sidecar starts over after a fatal error."""
     shutdown: float = 18
     """From SIGTERM until the process ends, whatever it is doing."""
+    log_flush: float = 2
+    """For the last log lines to be written before the process ends."""
+    settings_poll: float = 1
+    """Between readings of the config file and the secret files."""
     stalled_after: float = 60
     """How long a wait lasts before /readyz and the log name it."""
     repeat_log_after: float = 30
@@ -46,6 +50,8 @@ class Timeouts:
     """Between offset commits."""
     kafka_measure_interval: float = 5
     """Between measurements of the lag."""
+    kafka_measure: float = 5
+    """For one measurement of the lag."""
     kafka_send: float = 15
     """For a dead letter to be acknowledged."""
 

@@ -12,7 +12,7 @@ from worker.kafka.clients import KafkaClients
 from worker.kafka.dead_letters import DeadLetters
 from worker.retry import Retrier
 from worker.rules.names import Ownership
-from worker.settings import Settings
+from worker.settings import LiveSettings
 from worker.stores.engine import Engine
 from worker.stores.redis.master import RedisMaster
 from worker.stores.s3.bucket import S3
@@ -27,21 +27,24 @@ class Clients:
 
     def __init__(
         self,
-        settings: Settings,
+        live: LiveSettings,
         telemetry: Telemetry,
         timeouts: Timeouts,
         retry_timeout: float | None,
         s3: Any,
     ) -> None:
+        settings = live.current
+        self.live = live
+        """Follows edits while the worker runs. `settings` stays as it was at the start."""
         self.settings = settings
         self.telemetry = telemetry
         self.timeouts = timeouts
         self._s3_client = s3
         self.ownership = Ownership(settings.cleanup.key_patterns, settings.cleanup.object_patterns)
         self.retrier = Retrier(telemetry, timeouts, retry_timeout)
-        self.kafka = KafkaClients(settings.kafka, timeouts)
-        self.dead_letters = DeadLetters(self.kafka, self.retrier)
-        self.redis = RedisMaster(settings.redis, self.retrier, telemetry, timeouts)
+        self.kafka = KafkaClients(lambda: live.current.kafka, timeouts)
+        self.dead_letters = DeadLetters(self.kafka, self.retrier, telemetry.scrub)
+        self.redis = RedisMaster(lambda: live.current.redis, self.retrier, telemetry, timeouts)
         self.s3 = self.bucket(settings.ceph.bucket)
         dsn = settings.engine.dsn
         self.engine = Engine(dsn.get_secret_value(), self.retrier) if dsn else None
@@ -78,19 +81,20 @@ class Clients:
 
 @asynccontextmanager
 async def assembled(
-    settings: Settings, telemetry: Telemetry, timeouts: Timeouts, retry_timeout: float | None
+    live: LiveSettings, telemetry: Telemetry, timeouts: Timeouts, retry_timeout: float | None
 ) -> AsyncIterator[Clients]:
     """`retry_timeout` is how many seconds an outage is waited out; None is for ever."""
     async with AsyncExitStack() as stack:
-        ceph = settings.ceph
-        # Without both keys, botocore would go looking for the node's own credentials.
+        ceph = live.current.ceph
+        # A command that does not use the bucket needs none of these.
         complete = ceph.http_endpoint and ceph.access_key and ceph.secret_key
         clients = Clients(
-            settings,
+            live,
             telemetry,
             timeouts,
             retry_timeout,
-            complete and await stack.enter_async_context(s3_client(ceph, timeouts)),
+            complete
+            and await stack.enter_async_context(s3_client(lambda: live.current.ceph, timeouts)),
         )
         stack.push_async_callback(clients.redis.close)
         if clients.engine:

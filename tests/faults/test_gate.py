@@ -41,7 +41,7 @@ async def test_the_gate_stops_reading_stamps_commits_and_remembers(deployment):
         await admin.delete_records({history.partitions[0]: RecordsToDelete(3)})
     settings = load(deployment.write_config(), {})
     telemetry = Telemetry(make_logger(settings.log, io.StringIO()), Timeouts())
-    kafka = KafkaClients(settings.kafka, Timeouts())
+    kafka = KafkaClients(lambda: settings.kafka, Timeouts())
     gate = SwitchedGate()
     read = []
     consumer = Consumer(

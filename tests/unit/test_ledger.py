@@ -15,7 +15,7 @@ def test_the_commit_never_passes_an_unfinished_record_and_steps_over_gaps(finish
         for offset in sorted(finishing_order)
     }
     ledger = Ledger()
-    ledger.begin(records.values(), now=0)
+    ledger.begin(list(records.values()), now=0)
     ledger.read_up_to["t", 0] = 60
     for offset in finishing_order:
         assert ledger.committable() == {("t", 0): min(records)}

@@ -70,7 +70,7 @@ async def _collect(
     except Exception as error:
         if not isinstance(problem := first_leaf(error), Problem):
             raise
-        findings.append(Finding("fail", str(problem)))
+        findings.append(Finding("fail", clients.telemetry.scrub(str(problem))))
 
 
 async def _kafka(clients: Clients) -> Findings:
@@ -104,6 +104,8 @@ async def _redis(clients: Clients) -> Findings:
     yield Finding(
         "ok", f"Redis {info['redis_version']} is the master of {info['connected_slaves']} replicas"
     )
+    for weakness in await clients.redis.weaknesses():
+        yield Finding("warn", clients.telemetry.scrub(weakness))
     await clients.redis.call("doctor", _try_commands)
     yield Finding("ok", "this user may scan, read index sets and delete in both keyspaces")
     if clients.engine and not await clients.redis.call("doctor", _may_add):

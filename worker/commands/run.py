@@ -4,67 +4,96 @@ import asyncio
 import os
 import sys
 from contextlib import AsyncExitStack, suppress
-from pathlib import Path
+from importlib.metadata import version
 
-from worker.commands.runtime import on_signals, telemetry_for
+from worker.commands.runtime import as_problem, on_signals, scrubbed_errors, telemetry_for
 from worker.errors import BadUsage, Problem, first_leaf
 from worker.invocation import Invocation
 from worker.service import Service
-from worker.settings import Settings, load
-from worker.settings.model import PREFIX, Sweep
+from worker.settings import LiveSettings, Settings, load
+from worker.settings.model import PREFIX
+from worker.telemetry import Telemetry
 from worker.telemetry.http import serving
+from worker.telemetry.output import BackgroundOutput
 from worker.wiring import assembled
 
 
 async def run(invocation: Invocation, *, dry_run: bool, sidecar: bool) -> int:
+    timeouts = invocation.timeouts
     stop = asyncio.Event()
-    on_signals(asyncio.get_running_loop(), stop.set)
-    while not stop.is_set():
+    output = BackgroundOutput(sys.stdout.fileno())
+    with on_signals(asyncio.get_running_loop(), stop.set, timeouts.shutdown):
         try:
-            await _serve(invocation, stop, dry_run=dry_run, sweeps=not sidecar)
-        except Exception as error:
-            if not sidecar:
-                raise
-            await _wait_out(invocation, first_leaf(error), stop)
+            while not stop.is_set():
+                try:
+                    await _serve(invocation, output, stop, dry_run=dry_run, sweeps=not sidecar)
+                except Exception as error:
+                    if not sidecar:
+                        raise
+                    await _wait_out(invocation, output, stop, as_problem(first_leaf(error)))
+        finally:
+            output.close(timeouts.log_flush)
     return 0
 
 
 async def _serve(
-    invocation: Invocation, stop: asyncio.Event, *, dry_run: bool, sweeps: bool
+    invocation: Invocation,
+    output: BackgroundOutput,
+    stop: asyncio.Event,
+    *,
+    dry_run: bool,
+    sweeps: bool,
 ) -> None:
-    edits = _Edits(invocation.config)
-    settings = load(invocation.config, os.environ)
-    settings.require("kafka", "redis", "ceph")
-    telemetry = telemetry_for(settings, invocation.timeouts, sys.stdout)
-    async with (
-        serving(settings.http, telemetry),
-        assembled(settings, telemetry, invocation.timeouts, retry_timeout=None) as clients,
-        clients.cleaner(dry_run=dry_run) as cleaner,
-    ):
-        await Service(clients, cleaner, edits.sweep_settings, dry_run=dry_run, sweeps=sweeps).run(
-            stop
-        )
+    timeouts = invocation.timeouts
+    live = LiveSettings(invocation.config, os.environ)
+    live.current.require("kafka", "redis", "ceph")
+    telemetry = telemetry_for(lambda: live.current, timeouts, output)
+    telemetry.metrics.build_info.labels(version("bpm-cleanup-worker"), str(dry_run).lower()).set(1)
+    output.report_dropped = lambda lines: telemetry.log.error(
+        "log lines were dropped, as standard output did not take them", lines=lines
+    )
+    with scrubbed_errors(telemetry):
+        async with (
+            serving(live.current.http, telemetry),
+            assembled(live, telemetry, timeouts, retry_timeout=None) as clients,
+            clients.cleaner(dry_run=dry_run) as cleaner,
+            asyncio.TaskGroup() as tasks,
+        ):
+            following = tasks.create_task(_follow_edits(live, telemetry, timeouts.settings_poll))
+            service = Service(
+                clients, cleaner, lambda: live.current.sweep, dry_run=dry_run, sweeps=sweeps
+            )
+            await service.run(stop)
+            following.cancel()
 
 
-async def _wait_out(invocation: Invocation, error: BaseException, stop: asyncio.Event) -> None:
-    """A container that exits makes its whole pod unready, so a sidecar stays up and reports instead."""
-    settings = Settings()
-    # The settings may be the very thing that is broken.
-    with suppress(BadUsage):
-        settings = load(
-            None,
-            {
-                name: value
-                for name, value in os.environ.items()
-                if name.startswith(f"{PREFIX}HTTP__")
-            },
-        )
-        settings = load(invocation.config, os.environ)
-    telemetry = telemetry_for(settings, invocation.timeouts, sys.stdout)
-    cause = str(error) if isinstance(error, Problem) else f"unexpected {type(error).__name__}"
-    telemetry.log.error("fatal error; the sidecar stays up and tries again", error=cause)
+async def _follow_edits(live: LiveSettings, telemetry: Telemetry, interval: float) -> None:
+    """Keep `live.current` up to date with the config file and the secret files."""
+    log = telemetry.log
+    while True:
+        await asyncio.sleep(interval)
+        try:
+            edited = live.refresh()
+        except BadUsage as error:
+            telemetry.metrics.config_valid.set(0)
+            log.error("the edited config file is broken; the old settings stay", error=str(error))
+            continue
+        if edited:
+            telemetry.metrics.config_valid.set(1)
+            log.info("edited settings taken")
+        if edited and live.needs_restart:
+            log.warning("some edited settings need a restart", settings=live.needs_restart)
+
+
+async def _wait_out(
+    invocation: Invocation, output: BackgroundOutput, stop: asyncio.Event, problem: Problem
+) -> None:
+    """A container that exits makes its whole pod unready, so a sidecar stays up and reports."""
+    settings = _whatever_settings_load(invocation)
+    telemetry = telemetry_for(lambda: settings, invocation.timeouts, output)
+    telemetry.log.error("fatal error; the sidecar stays up and tries again", error=str(problem))
     telemetry.metrics.fatal.set(1)
-    telemetry.health.not_started = cause
+    telemetry.health.not_started = str(problem)
     async with AsyncExitStack() as stack:
         with suppress(BadUsage):
             await stack.enter_async_context(serving(settings.http, telemetry))
@@ -73,24 +102,11 @@ async def _wait_out(invocation: Invocation, error: BaseException, stop: asyncio.
                 await stop.wait()
 
 
-class _Edits:
-    """Compares content, as Kubernetes updates a mounted file by swapping a link."""
-
-    def __init__(self, config: Path | None) -> None:
-        self._config = config
-        self._content = self._read()
-
-    def sweep_settings(self) -> Sweep | None:
-        old, self._content = self._content, self._read()
-        if old == self._content:
-            return None
-        settings = load(self._config, os.environ)
-        settings.require(
-            "kafka", "redis", "ceph"
-        )  # or a half-written file would restore the default
-        return settings.sweep
-
-    def _read(self) -> bytes | None:
-        with suppress(OSError):
-            return self._config.read_bytes() if self._config else None
-        return None
+def _whatever_settings_load(invocation: Invocation) -> Settings:
+    """The settings may be the very thing that is broken, and the probes still need a port."""
+    with suppress(BadUsage):
+        return load(invocation.config, os.environ)
+    http = {name: text for name, text in os.environ.items() if name.startswith(f"{PREFIX}HTTP__")}
+    with suppress(BadUsage):
+        return load(None, http)
+    return Settings()

@@ -1,38 +1,52 @@
 """Opens aiokafka clients, names the cause when that fails, and closes them in bounded time."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from typing import Any
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.conn import collect_hosts, create_conn
+from aiokafka.conn import create_conn, get_ip_port_afi
 from aiokafka.errors import KafkaConnectionError, KafkaError
+from aiokafka.protocol.metadata import MetadataRequest
 
-from worker.errors import Outage, describe, first_leaf
+from worker.errors import Outage, describe, first_leaf, locate
+from worker.kafka.batches import replace_undecodable_batches
 from worker.settings.model import Kafka
 from worker.timeouts import Timeouts
 
 LARGEST_RECORD = 16 * 2**20
+_CLIENT_ID = "bpm-cleanup"
 
 
 class KafkaClients:
-    def __init__(self, settings: Kafka, timeouts: Timeouts) -> None:
+    """Gives short-lived clients. Whatever goes wrong with Kafka inside one is an Outage."""
+
+    def __init__(self, settings: Callable[[], Kafka], timeouts: Timeouts) -> None:
+        """`settings` is asked for each new client, so that a rotated password is picked up."""
         self.timeouts = timeouts
-        self.settings = settings
+        self._settings = settings
         self._closing: set[asyncio.Task[None]] = set()
 
-    def consumer(self, **options: object) -> AbstractAsyncContextManager[AIOKafkaConsumer]:
-        safe = {
+    @property
+    def settings(self) -> Kafka:
+        return self._settings()
+
+    @asynccontextmanager
+    async def consumer(self, **options: object) -> AsyncIterator[AIOKafkaConsumer]:
+        defaults = {
             "isolation_level": "read_committed",
             "enable_auto_commit": False,
             "auto_offset_reset": "earliest",
+            "fetch_max_bytes": 8 * 2**20,
         }
-        return self._open(AIOKafkaConsumer, fetch_max_bytes=8 * 2**20, **safe | options)
+        async with self._open(AIOKafkaConsumer, **defaults | options) as consumer:
+            replace_undecodable_batches(consumer)
+            yield consumer
 
     def producer(self) -> AbstractAsyncContextManager[AIOKafkaProducer]:
-        # Not idempotent, as that would retry past any deadline; a letter written twice is harmless.
+        # Not idempotent, as that would retry past any deadline. A repeated letter is harmless.
         return self._open(
             AIOKafkaProducer, acks="all", compression_type="gzip", max_request_size=LARGEST_RECORD
         )
@@ -40,41 +54,79 @@ class KafkaClients:
     def admin(self) -> AbstractAsyncContextManager[AIOKafkaAdminClient]:
         return self._open(AIOKafkaAdminClient)
 
+    async def metadata(self) -> dict[str, Any]:
+        """The cluster's id, brokers and topics."""
+        with _as_outage():
+            _, reply = await self._first_to_answer(MetadataRequest(None))
+            return dict(reply.to_object())
+
     @asynccontextmanager
     async def _open(self, kind: Callable[..., Any], **options: object) -> AsyncIterator[Any]:
-        client = None
-        try:
-            security = self._security()
-            servers = list(self.settings.bootstrap_servers)
-            options = {
-                "client_id": "bpm-cleanup",
-                "request_timeout_ms": int(self.timeouts.kafka_request * 1000),
-                **options,
-            }
-            client = kind(bootstrap_servers=servers, **security, **options)
+        with _as_outage():
+            server, _ = await self._first_to_answer(MetadataRequest([]))
+            client = kind(bootstrap_servers=server, **self._connection_options() | options)
+            _never_name_topics(_connections_of(client))
             try:
                 async with asyncio.timeout(self.timeouts.kafka_connect):
                     await client.start()
-            except KafkaConnectionError:
-                raise Outage("kafka", await _diagnose(servers, security)) from None
-            yield client
-        except Exception as error:
-            cause = first_leaf(error)
-            if isinstance(cause, KafkaError | OSError):
-                raise Outage("kafka", describe(cause)) from None
-            raise cause from None
-        finally:
-            if client:
+                yield client
+            finally:
                 # Against a frozen broker this takes a minute, so it finishes in the background.
                 closing = asyncio.create_task(_close(client))
                 self._closing.add(closing)
                 closing.add_done_callback(self._closing.discard)
                 await asyncio.wait([closing], timeout=self.timeouts.kafka_close)
 
-    def _security(self) -> dict[str, Any]:
-        tls, sasl = self.settings.tls, self.settings.sasl
+    async def _first_to_answer(self, request: MetadataRequest) -> tuple[str, Any]:
+        """Asks all bootstrap servers at once.
+
+        aiokafka asks them in turn, so that a silent one uses up the deadline of all, and it
+        raises the same error for every cause.
+        """
+        options = self._connection_options()
+        tasks = [
+            asyncio.create_task(self._ask(server, request, options))
+            for server in self.settings.bootstrap_servers
+        ]
+        causes = []
+        try:
+            for finished in asyncio.as_completed(tasks):
+                if not isinstance(answer := await finished, str):
+                    return answer
+                causes.append(answer)
+        finally:
+            for task in tasks:
+                task.cancel()
+        raise Outage("kafka", "; ".join(sorted(causes)))
+
+    async def _ask(
+        self, server: str, request: MetadataRequest, options: dict[str, Any]
+    ) -> tuple[str, Any] | str:
+        """The server and its reply, or else the reason why it gave none."""
+        host, port, _ = get_ip_port_afi(server)
+        connection = None
+        try:
+            async with asyncio.timeout(self.timeouts.kafka_connect):
+                connection = await create_conn(host, port, **options)
+                reply = await connection.send(request)
+        except KafkaConnectionError:
+            if connection:
+                return f"{server} gave no metadata: check that kafka.sasl fits this port"
+            return f"{server} hung up: check the client certificate, kafka.tls and kafka.sasl"
+        except Exception as error:  # what listens there may not be Kafka
+            return f"{server}: {describe(error)}"
+        finally:
+            if connection:
+                connection.close()
+        return (server, reply) if reply.brokers else f"{server} knows no brokers yet"
+
+    def _connection_options(self) -> dict[str, Any]:
+        tls = self.settings.tls
+        sasl = self.settings.sasl
         transport = "SSL" if tls.active else "PLAINTEXT"
         return {
+            "client_id": _CLIENT_ID,
+            "request_timeout_ms": int(self.timeouts.kafka_request * 1000),
             "security_protocol": f"SASL_{transport}" if sasl.mechanism else transport,
             "ssl_context": tls.context() if tls.active else None,
             "sasl_mechanism": sasl.mechanism or "PLAIN",
@@ -83,20 +135,35 @@ class KafkaClients:
         }
 
 
+@contextmanager
+def _as_outage() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = first_leaf(error)
+        if isinstance(cause, KafkaError | OSError):
+            raise Outage("kafka", describe(cause)) from None
+        if locate(cause).startswith("aiokafka."):  # it assumes the shape of replies
+            raise Outage("kafka", f"an odd reply: {describe(cause)}") from None
+        raise cause from None
+
+
+def _connections_of(client: Any) -> Any:
+    return client.client if isinstance(client, AIOKafkaProducer) else client._client
+
+
+def _never_name_topics(connections: Any) -> None:
+    """A broker may create a topic that is asked about, and aiokafka has no switch for that.
+
+    So a deleted history topic would come back, with the broker's defaults.
+    """
+    update = connections._metadata_update
+    connections._metadata_update = lambda cluster, _topics: update(cluster, None)
+
+
 async def _close(client: Any) -> None:
     # stop() can raise, even CancelledError, before it reaches the connections.
     with suppress(Exception, asyncio.CancelledError):
         await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
-    await (client.client if isinstance(client, AIOKafkaProducer) else client._client).close()
-
-
-async def _diagnose(servers: list[str], security: dict[str, Any]) -> str:
-    """aiokafka raises one error for every failure to connect. Connecting once more shows the real one."""
-    host, port, _ = collect_hosts(servers, randomize=False)[0]
-    try:
-        (await create_conn(host, port, request_timeout_ms=3000, **security)).close()
-    except KafkaConnectionError:
-        return f"{host}:{port} hung up: check the client certificate, kafka.tls and kafka.sasl"
-    except (KafkaError, OSError) as error:
-        return f"{host}:{port}: {describe(error)}"
-    return f"{host}:{port} gave no metadata: check that kafka.sasl fits this port"
+    with suppress(Exception):
+        await _connections_of(client).close()

@@ -11,8 +11,7 @@ from worker.kafka.clients import KafkaClients
 
 
 async def cluster_id(kafka: KafkaClients) -> str:
-    async with kafka.admin() as admin:
-        cluster = await admin.describe_cluster()
+    cluster = await kafka.metadata()
     if not cluster.get("cluster_id"):
         raise Outage("kafka", "the broker named no cluster id")
     return str(cluster["cluster_id"])

@@ -1,16 +1,17 @@
 """The format of a dead letter: the original key and value, with Spring Kafka's headers."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+from worker.kafka.batches import UndecodableBatch
 from worker.rules.events import Record
-from worker.rules.rejections import Rejection
+from worker.rules.rejections import Rejection, UnreadableRecord
 
 _DLT = "kafka_dlt-"
-_FAILURE = (f"{_DLT}exception-fqcn", f"{_DLT}exception-message")
-_TIMESTAMP_TYPES = ("CreateTime", "LogAppendTime")
+_EXCEPTION = f"{_DLT}exception-fqcn"
+_MESSAGE = f"{_DLT}exception-message"
 _REASONS = {f"worker.errors.{kind.__name__}": kind.reason for kind in Rejection.__subclasses__()}
 _KEPT_WHEN_TRUNCATED = 4096
 
@@ -33,6 +34,8 @@ class Original:
 
 @dataclass(frozen=True)
 class Letter:
+    """One record of the dead-letter topic."""
+
     key: bytes | None
     value: bytes | None
     headers: Headers
@@ -41,19 +44,20 @@ class Letter:
 
     @classmethod
     def about(cls, record: Record, rejection: Rejection, group: str) -> Self:
+        if isinstance(record, UndecodableBatch):
+            rejection = UnreadableRecord(str(record))
         origin = {
             "topic": record.topic.encode(),
             "partition": record.partition.to_bytes(4),
             "offset": record.offset.to_bytes(8),
-            "timestamp": record.timestamp.to_bytes(8, signed=True),
-            "timestamp-type": _TIMESTAMP_TYPES[record.timestamp_type].encode(),
+            "timestamp": (record.timestamp or 0).to_bytes(8, signed=True),
+            "timestamp-type": b"LogAppendTime" if record.timestamp_type else b"CreateTime",
             "consumer-group": group.encode(),
         }
-        headers = [header for header in record.headers if not header[0].startswith(_DLT)]
+        headers = [(name, value) for name, value in record.headers if not name.startswith(_DLT)]
         headers += [(f"{_DLT}original-{name}", value) for name, value in origin.items()]
-        return cls(record.key, record.value, tuple(headers), int(time.time() * 1000)).failed(
-            rejection
-        )
+        letter = cls(record.key, record.value, tuple(headers), now_in_milliseconds())
+        return letter.failed(rejection)
 
     @classmethod
     def stored_as(cls, record: Record) -> Self:
@@ -61,39 +65,61 @@ class Letter:
 
     def failed(self, rejection: Rejection) -> Self:
         """The same letter, with this failure in place of the last."""
-        failure = (f"worker.errors.{type(rejection).__name__}".encode(), str(rejection).encode())
-        others = (header for header in self.headers if header[0] not in _FAILURE)
-        return replace(self, headers=(*others, *zip(_FAILURE, failure, strict=True)))
+        letter = self._with_header(_EXCEPTION, f"worker.errors.{type(rejection).__name__}")
+        return letter._with_header(_MESSAGE, str(rejection))
+
+    def scrubbed(self, scrub: Callable[[str], str]) -> Self:
+        """The same letter, without secrets in a message that may quote a server."""
+        return self._with_header(_MESSAGE, scrub(self.message)) if self.message else self
 
     def truncated(self) -> Self:
         """For a topic that will not take it whole. Its headers still lead to the original."""
-        headers = [header for header in self.headers if header[0].startswith(_DLT)]
-        key, value = (part and part[:_KEPT_WHEN_TRUNCATED] for part in (self.key, self.value))
-        return replace(
-            self, key=key, value=value, headers=(*headers, ("bpm-cleanup-truncated", b"true"))
-        )
+        headers = {name: _cut(value) for name, value in self.headers if name.startswith(_DLT)}
+        headers["bpm-cleanup-truncated"] = b"true"
+        # A compacted topic refuses a record without a key, and keeps one record for each key.
+        original = self.original
+        key = _cut(self.key) or f"{original.topic}-{original.partition}@{original.offset}".encode()
+        return replace(self, key=key, value=_cut(self.value), headers=tuple(headers.items()))
 
     @property
     def reason(self) -> str:
-        return _REASONS.get(self._header("exception-fqcn").decode(errors="replace"), "other")
+        return _REASONS.get(self._header(_EXCEPTION).decode(errors="replace"), "other")
 
     @property
     def message(self) -> str:
         """Empty for another program's letter, whose message might quote the record."""
-        return (
-            ""
-            if self.reason == "other"
-            else self._header("exception-message").decode(errors="replace")
-        )
+        if self.reason == "other":
+            return ""
+        return self._header(_MESSAGE).decode(errors="replace")
 
     @property
     def original(self) -> Original:
-        partition, offset, timestamp = (
-            int.from_bytes(self._header(f"original-{name}"), signed=True)
-            for name in ("partition", "offset", "timestamp")
+        return Original(
+            topic=self._header(f"{_DLT}original-topic").decode(errors="replace"),
+            partition=self._number("partition"),
+            offset=self._number("offset"),
+            timestamp=self._number("timestamp"),
+            timestamp_type=0,
+            key=self.key,
+            value=self.value,
+            headers=self.headers,
         )
-        topic = self._header("original-topic").decode(errors="replace")
-        return Original(topic, partition, offset, timestamp, 0, self.key, self.value, self.headers)
+
+    def _number(self, name: str) -> int:
+        # Another program's header may be of any length.
+        return int.from_bytes(self._header(f"{_DLT}original-{name}")[-8:], signed=True)
 
     def _header(self, name: str) -> bytes:
-        return dict(self.headers).get(_DLT + name) or b""
+        return dict(self.headers).get(name) or b""
+
+    def _with_header(self, name: str, text: str) -> Self:
+        others = (header for header in self.headers if header[0] != name)
+        return replace(self, headers=(*others, (name, text.encode(errors="backslashreplace"))))
+
+
+def now_in_milliseconds() -> int:
+    return int(time.time() * 1000)
+
+
+def _cut(data: bytes | None) -> bytes | None:
+    return data and data[:_KEPT_WHEN_TRUNCATED]

@@ -1,38 +1,50 @@
-"""Finds, creates and reads whole topics, never naming one that a broker might then create by itself."""
+"""Finds and creates topics, never naming one that a broker might then create by itself."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.errors import TopicAlreadyExistsError, TopicAuthorizationFailedError, for_code
+from aiokafka.errors import (
+    InvalidConfigurationError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    for_code,
+)
 from aiokafka.protocol.produce import ProduceRequest
 
 from worker.errors import Outage
 from worker.kafka.clients import LARGEST_RECORD, KafkaClients
-from worker.rules.events import Record
+from worker.kafka.polling import read_between as read_between
+
+_WEEK = 7 * 86400
+_NO_LIMIT = str(2**63 - 1)
+# A letter that is copied keeps its timestamp, and a client's clock may be wrong. Kafka 3.6
+# replaced the setting that limits this, and a broker refuses a name that it does not know.
+_ANY_TIMESTAMP = (
+    {"message.timestamp.before.max.ms": _NO_LIMIT, "message.timestamp.after.max.ms": _NO_LIMIT},
+    {"message.timestamp.difference.max.ms": _NO_LIMIT},
+)
 
 
 @dataclass(frozen=True)
 class Topic:
+    """A topic as the cluster describes it."""
+
     partitions: list[TopicPartition]
     replication: int
 
 
 async def visible_topics(kafka: KafkaClients) -> dict[str, Topic]:
     """Those that this user may see. The history topic is among them."""
-    async with kafka.admin() as admin:
-        topics = {
-            topic["topic"]: Topic(
-                [
-                    TopicPartition(topic["topic"], partition["partition"])
-                    for partition in topic["partitions"]
-                ],
-                max((len(partition["replicas"]) for partition in topic["partitions"]), default=1),
+    topics = {}
+    for topic in (await kafka.metadata())["topics"]:
+        name = topic["topic"]
+        if partitions := topic["partitions"]:  # it has none while it is being created
+            topics[name] = Topic(
+                sorted(TopicPartition(name, partition["partition"]) for partition in partitions),
+                max(len(partition["replicas"]) for partition in partitions),
             )
-            for topic in await admin.describe_topics()
-        }
     if (history := kafka.settings.topic) not in topics:
         raise Outage(
             "kafka",
@@ -42,81 +54,74 @@ async def visible_topics(kafka: KafkaClients) -> dict[str, Topic]:
 
 
 async def ensure_dead_letter_topic(kafka: KafkaClients) -> None:
-    retention = int(kafka.settings.dead_letter_retention * 1000)
-    config = {
-        "retention.ms": str(retention),
-        "max.message.bytes": str(LARGEST_RECORD),
-        "cleanup.policy": "delete",
-    }
-    await _ensure(kafka, kafka.settings.dead_letter_topic, 1, config)
+    settings = kafka.settings
+    await _ensure(kafka, settings.dead_letter_topic, 1, settings.dead_letter_retention)
 
 
 async def ensure_request_topic(kafka: KafkaClients) -> None:
-    await _ensure(kafka, kafka.settings.request_topic, None, {})
+    await _ensure(kafka, kafka.settings.request_topic, None, _WEEK)
 
 
-async def _ensure(
-    kafka: KafkaClients, name: str, partitions: int | None, config: dict[str, str]
-) -> None:
+async def _ensure(kafka: KafkaClients, name: str, partitions: int | None, retention: float) -> None:
+    """Without `partitions`, the topic gets as many as the history topic has."""
     topics = await visible_topics(kafka)
     if name in topics:
         return
     history = topics[kafka.settings.topic]
-    new = NewTopic(
-        name, partitions or len(history.partitions), history.replication, topic_configs=config
-    )
+    partitions = partitions or len(history.partitions)
+    # All that the worker depends on is stated, or the broker's defaults would decide.
+    config = {
+        "cleanup.policy": "delete",
+        "retention.ms": str(int(retention * 1000)),
+        "retention.bytes": "-1",
+        "max.message.bytes": str(LARGEST_RECORD),
+        "message.timestamp.type": "CreateTime",
+    }
+    if history.replication == 1:
+        config["min.insync.replicas"] = "1"
     async with kafka.admin() as admin:
-        await _create(admin, new)
+        for timestamps in _ANY_TIMESTAMP:
+            new = NewTopic(name, partitions, history.replication, topic_configs=config | timestamps)
+            if (code := await _create(kafka, admin, new)) != InvalidConfigurationError.errno:
+                break
+        _check_created(name, code)
         async with asyncio.timeout(kafka.timeouts.kafka_request):
-            while name not in await admin.list_topics():
+            while name not in await visible_topics(kafka):
                 await asyncio.sleep(0.05)
 
 
 async def check_may_create(kafka: KafkaClients, name: str) -> None:
+    replication = (await visible_topics(kafka))[kafka.settings.topic].replication
     async with kafka.admin() as admin:
-        await _create(admin, NewTopic(name, 1, 1), validate_only=True)
+        code = await _create(kafka, admin, NewTopic(name, 1, replication), validate_only=True)
+    _check_created(name, code)
 
 
 async def check_may_write(kafka: KafkaClients, partition: TopicPartition) -> None:
-    """Sends no records. A broker checks the permission first, and then refuses the request as invalid."""
+    """Sends no records. A broker checks the permission first, and then refuses the request."""
     request = ProduceRequest(None, 1, 5000, [(partition.topic, [(partition.partition, b"")])])
     async with kafka.producer() as producer:
         reply = await producer.client.send(producer.client.get_random_node(), request)
-    ((_, ((_, code, *_),)),) = reply.topics
-    if code == TopicAuthorizationFailedError.errno:
+    codes = [code for _, partitions in reply.topics for _, code, *_ in partitions]
+    if TopicAuthorizationFailedError.errno in codes:
         raise Outage("kafka", f"this user may not write to {partition.topic}")
 
 
 async def _create(
-    admin: AIOKafkaAdminClient, topic: NewTopic, *, validate_only: bool = False
-) -> None:
-    for _, code, *_ in (
-        await admin.create_topics([topic], validate_only=validate_only)
-    ).topic_errors:
-        if code and code != TopicAlreadyExistsError.errno:
-            raise Outage("kafka", f"cannot create topic {topic.name}: {for_code(code).__name__}")
+    kafka: KafkaClients, admin: AIOKafkaAdminClient, topic: NewTopic, *, validate_only: bool = False
+) -> int:
+    """The broker's error code, or 0."""
+    try:
+        async with asyncio.timeout(kafka.timeouts.kafka_request):
+            while admin._client.cluster.controller is None:  # as just after a broker's start
+                await asyncio.sleep(kafka.timeouts.first_backoff)
+                await admin._client.force_metadata_update()
+    except TimeoutError:
+        raise Outage("kafka", f"cannot create topic {topic.name}: no controller") from None
+    reply = await admin.create_topics([topic], validate_only=validate_only)
+    return next((code for _, code, *_ in reply.topic_errors), 0)
 
 
-async def read_between(
-    consumer: AIOKafkaConsumer,
-    starts: Mapping[TopicPartition, int],
-    ends: Mapping[TopicPartition, int],
-) -> AsyncIterator[list[Record]]:
-    """The records of the consumer's assigned partitions, from `starts` up to `ends`."""
-    for partition, start in starts.items():
-        consumer.seek(partition, start)
-    positions, idle_polls = dict(starts), 0
-    while unread := [partition for partition in ends if positions[partition] < ends[partition]]:
-        polled = await consumer.getmany(*unread, timeout_ms=100, max_records=5000)
-        moved = {partition: await consumer.position(partition) for partition in unread}
-        idle_polls = idle_polls + 1 if moved.items() <= positions.items() else 0
-        if idle_polls > 100:
-            raise Outage("kafka", "no answer in time")
-        positions |= moved
-        consumer.pause(
-            *(partition for partition in unread if positions[partition] >= ends[partition])
-        )
-        if records := [
-            record for tp, batch in polled.items() for record in batch if record.offset < ends[tp]
-        ]:
-            yield records
+def _check_created(name: str, code: int) -> None:
+    if code and code != TopicAlreadyExistsError.errno:
+        raise Outage("kafka", f"cannot create topic {name}: {for_code(code).__name__}")

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 
-from worker.errors import BadUsage
 from worker.settings.model import Sweep
 from worker.sweep.plan import Plan
 from worker.sweep.sweeper import Sweeper
@@ -66,17 +65,9 @@ class Scheduler:
         return due
 
     def _settings_changed(self) -> bool:
-        try:
-            edited = self._reload()
-        except BadUsage as error:
-            self._metrics.config_valid.set(0)
-            self._log.error(
-                "the edited config file is broken; the old schedule stays", error=str(error)
-            )
-            return False
+        edited = self._reload()
         if edited is None:
             return False
-        self._metrics.config_valid.set(1)
         old, self._settings = self._settings, edited
         return edited != old
 

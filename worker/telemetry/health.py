@@ -1,7 +1,6 @@
 """Whether the worker is ready: it has started, and nothing holds its work up."""
 
 import asyncio
-import time
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
@@ -9,6 +8,7 @@ from structlog.typing import FilteringBoundLogger
 
 from worker.errors import Outage
 from worker.telemetry.metrics import Metrics
+from worker.telemetry.repeats import Repeats
 from worker.timeouts import Timeouts
 
 
@@ -22,7 +22,7 @@ class Health:
         # By operation, so that a passing probe cannot hide a failing delete.
         self._outages: dict[Hashable, Outage] = {}
         self._blocks: dict[Hashable, str] = {}
-        self._logged: dict[str, float] = {}
+        self._repeats = Repeats(timeouts.repeat_log_after)
         self.not_started: str | None = "starting"
         self.logs_outages = True
 
@@ -36,7 +36,7 @@ class Health:
         self._outages[operation] = outage
         self._metrics.store_up.labels(outage.store).set(0)
         self._metrics.retries.labels(outage.store).inc()
-        if self.logs_outages and self._is_news(str(outage)):
+        if self.logs_outages and self._repeats.is_news(str(outage)):
             self._log.warning(
                 "store unavailable; work waits", store=outage.store, cause=outage.cause
             )
@@ -74,12 +74,3 @@ class Health:
         finally:
             timer.cancel()
             self.unblock(key)
-
-    def _is_news(self, text: str) -> bool:
-        now = time.monotonic()
-        since = now - self._timeouts.repeat_log_after
-        self._logged = {old: at for old, at in self._logged.items() if at > since}
-        if text in self._logged:
-            return False
-        self._logged[text] = now
-        return True

@@ -14,12 +14,12 @@ from worker.telemetry import Telemetry
 @asynccontextmanager
 async def serving(settings: Http, telemetry: Telemetry) -> AsyncIterator[None]:
     async def healthz(_: web.Request) -> web.Response:
-        # A task that dies ends the process, and a silent Kafka client is rebuilt. That leaves one fault
-        # that a restart would cure, a blocked event loop, and then this does not answer.
+        # A task that dies ends the process, and a silent Kafka client is replaced. A restart
+        # would cure only a blocked event loop, and then this does not answer.
         return web.json_response({"alive": True})
 
     async def readyz(_: web.Request) -> web.Response:
-        obstacles = telemetry.health.obstacles()
+        obstacles = [telemetry.scrub(text) for text in telemetry.health.obstacles()]
         return web.json_response(
             {"ready": not obstacles, "obstacles": obstacles}, status=503 if obstacles else 200
         )

@@ -106,6 +106,9 @@ class Metrics:
         self.store_up = self._make(
             Gauge, "store_up", "0 while a server fails us, otherwise 1.", store=()
         )
+        self.sentinels_unreachable = self._make(
+            Gauge, "sentinels_unreachable", "Redis sentinels that gave no answer when last asked."
+        )
         self.retries = self._make(
             Counter, "retries", "Failed tries that will be repeated.", store=(*STORES, "instance")
         )

@@ -1,4 +1,4 @@
-"""Finds the Redis master, follows it through failovers, and confirms that work on it will outlive one."""
+"""Finds the Redis master, follows failovers, and confirms that work on it will outlive one."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -9,21 +9,36 @@ from worker.errors import Outage
 from worker.retry import Retrier
 from worker.settings.model import Redis
 from worker.stores.redis.node import Node
+from worker.stores.redis.replication import LaggingReplicas, Replication, replication
+from worker.stores.redis.replication import fields as fields
 from worker.stores.redis.sentinels import Sentinels
 from worker.telemetry import Telemetry
+from worker.telemetry.repeats import Repeats
 from worker.timeouts import Timeouts
 
 _Result = TypeVar("_Result")
 
 
 class RedisMaster:
+    """Runs work on whichever node is the master, and retries it through outages."""
+
     def __init__(
-        self, settings: Redis, retrier: Retrier, telemetry: Telemetry, timeouts: Timeouts
+        self,
+        settings: Callable[[], Redis],
+        retrier: Retrier,
+        telemetry: Telemetry,
+        timeouts: Timeouts,
     ) -> None:
+        """`settings` is asked after each failure, so that a rotated password is picked up."""
+        self._settings = settings
+        self._retrier = retrier
         self._telemetry = telemetry
         self._timeouts = timeouts
-        self._settings, self._retrier = settings, retrier
-        self._sentinels = Sentinels(settings, timeouts) if settings.sentinel.nodes else None
+        self._sentinels = None
+        if settings().sentinel.nodes:
+            self._sentinels = Sentinels(settings, telemetry, timeouts)
+        self._lagging = LaggingReplicas(settings().replica_timeout)
+        self._repeats = Repeats(timeouts.repeat_log_after)
         self._node: Node | None = None
         self._finding = asyncio.Lock()
 
@@ -34,11 +49,13 @@ class RedisMaster:
             await self._sentinels.close()
 
     async def call(self, operation: str, work: Callable[[Node], Awaitable[_Result]]) -> _Result:
-        """Run `work` on one node from start to end. After any failure it starts over on the master."""
+        """Run `work` on one node from start to end. After any failure it starts over."""
 
         async def attempt() -> _Result:
             async with self._finding:
-                node = self._node = self._node or await self._find()
+                if self._node is None:
+                    self._node = await self._find()
+                node = self._node
             try:
                 return await work(node)
             except Outage:
@@ -50,12 +67,12 @@ class RedisMaster:
         return await self._retrier.call("redis", operation, attempt)
 
     async def durably(self, operation: str, work: Callable[[Node], Awaitable[_Result]]) -> _Result:
-        """Like `call`, but returns only once whichever node is master next has what this one has now."""
+        """Like `call`, but returns only once the next master would have what this one has."""
 
         async def confirmed(node: Node) -> _Result:
-            history = _history(node, await node.info())
+            before = replication(node, await node.info())
             result = await work(node)
-            await self._await_replicas(node, history)
+            await self._await_replicas(node, before)
             # Asked last: a replica that was promoted meanwhile looks just like one that was lost.
             await self._confirm_still_master(node)
             return result
@@ -65,72 +82,77 @@ class RedisMaster:
     async def probe(self) -> dict[str, str]:
         """The master's INFO."""
 
-        async def info(node: Node) -> dict[str, str]:
+        async def checked_info(node: Node) -> dict[str, str]:
             await self._confirm_still_master(node)
-            _history(node, fields := await node.info())
-            return fields
+            info = await node.info()
+            replication(node, info)
+            return info
 
-        return await self.call("probe", info)
+        return await self.call("probe", checked_info)
+
+    async def weaknesses(self) -> list[str]:
+        """What does not stop cleanup, but would spoil a failover."""
+
+        async def find(node: Node) -> list[str]:
+            await self._confirm_still_master(node)
+            state = replication(node, await node.info())
+            found = [
+                f"{replica} is online, but has acknowledged nothing: check its log"
+                for replica in state.replicas
+                if replica.offset == 0 < state.master_repl_offset
+            ]
+            return found + (self._sentinels.unreachable if self._sentinels else [])
+
+        return await self.call("probe", find)
 
     async def _find(self) -> Node:
-        settings = self._settings
-        login = {"username": settings.username, "password": settings.secret}
+        settings = self._settings()
+        timeout = self._timeouts.redis_request
+        username = settings.username
+        password = settings.secret
         if self._sentinels:
             host, port = await self._sentinels.master()
-            return Node(host, port, settings.tls, self._timeouts.redis_request, **login)
+            return Node(host, port, settings.tls, timeout, username=username, password=password)
         url = urlsplit(settings.url.get_secret_value() if settings.url else "")
-        login = {
-            name: value or unquote(getattr(url, name) or "") or None
-            for name, value in login.items()
-        }
-        tls = (
-            settings.tls.model_copy(update={"enabled": True})
-            if url.scheme == "rediss"
-            else settings.tls
-        )
+        tls = settings.tls
+        if url.scheme == "rediss":
+            tls = tls.model_copy(update={"enabled": True})
         return Node(
             url.hostname or "",
             url.port or 6379,
             tls,
-            self._timeouts.redis_request,
+            timeout,
             db=int(url.path[1:] or 0),
-            **login,
+            username=username or unquote(url.username or "") or None,
+            password=password or unquote(url.password or "") or None,
         )
 
-    async def _await_replicas(self, node: Node, history: tuple[str, str]) -> None:
+    async def _await_replicas(self, node: Node, before: Replication) -> None:
         # The platform's ACL forbids WAIT, which would also miss deletes made by an earlier try.
-        written = None
-        while True:
-            info = await node.info()
-            if _history(node, info) != history:
-                raise node.outage("restarted or changed its role during the work")
-            written = int(info["master_repl_offset"]) if written is None else written
-            replicas = (fields(info[f"slave{n}"]) for n in range(int(info["connected_slaves"])))
-            if not any(
-                replica["state"] == "online"
-                and int(replica["offset"]) < written
-                and int(replica["lag"]) <= self._settings.replica_timeout
-                for replica in replicas
-            ):
-                return
-            await asyncio.sleep(0.1)
+        state = await _same_master(node, before)
+        written = state.master_repl_offset
+        awaited, lost = self._lagging.sort(state, written)
+        what = f"Redis to catch up on {', '.join(map(str, awaited))}"
+        with self._telemetry.health.waiting_for(what):
+            while awaited:
+                await asyncio.sleep(0.1)
+                awaited, lost = self._lagging.sort(await _same_master(node, before), written)
+        for replica in lost:
+            if self._repeats.is_news(str(replica)):
+                self._telemetry.log.warning(
+                    "a Redis replica is stuck or silent; deletes are confirmed without it",
+                    replica=f"{replica.ip}:{replica.port}",
+                    offset=replica.offset,
+                    master_offset=written,
+                )
 
     async def _confirm_still_master(self, node: Node) -> None:
         if self._sentinels and await self._sentinels.master() != (node.host, node.port):
             raise node.outage("is no longer the master")
 
 
-def fields(line: str) -> dict[str, str]:
-    """The parts of an INFO value such as `calls=1,usec=2`."""
-    return dict(part.split("=", 1) for part in line.split(",") if part)
-
-
-def _history(node: Node, info: dict[str, str]) -> tuple[str, str]:
-    """What stays the same for as long as scan cursors and replication offsets keep their meaning."""
-    if info.get("redis_mode", info.get("server_mode")) != "standalone":
-        raise node.outage(
-            "is a sentinel or a cluster node: give a master in redis.url, or use redis.sentinel"
-        )
-    if info["role"] != "master":
-        raise node.outage("is a replica, not the master")
-    return info["run_id"], info["master_replid"]
+async def _same_master(node: Node, before: Replication) -> Replication:
+    state = replication(node, await node.info())
+    if state.history != before.history:
+        raise node.outage("restarted or changed its role during the work")
+    return state

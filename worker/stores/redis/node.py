@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import hiredis
+import msgspec
 from redis.asyncio import ConnectionPool, SSLConnection
-from redis.exceptions import AuthenticationError, RedisError, ResponseError
+from redis.exceptions import AuthenticationError, RedisError
 
 from worker.errors import Outage, describe
 from worker.rules.chunks import chunks
@@ -17,11 +18,16 @@ PAGE = 1000
 """Names to a command: about a millisecond of Redis's one thread."""
 
 _COMMANDS_PER_TRIP = 1000
+_Shape = TypeVar("_Shape")
 
 
 class Node:
+    """One server. Any failure, and any reply of the wrong shape, is an Outage that names it."""
+
     def __init__(self, host: str, port: int, tls: Tls, timeout: float, **login: Any) -> None:
-        self.host, self.port, self._timeout = host, port, timeout
+        self.host = host
+        self.port = port
+        self._timeout = timeout
         if tls.active:
             login |= {
                 "connection_class": SSLConnection,
@@ -34,8 +40,6 @@ class Node:
             host=host,
             port=port,
             protocol=2,
-            decode_responses=True,
-            encoding_errors="surrogateescape",  # a key name is any bytes
             socket_timeout=None,  # one deadline covers a whole round trip
             driver_info=None,
             **login,
@@ -60,46 +64,78 @@ class Node:
                 async with asyncio.timeout(self._timeout):
                     replies += await self._round_trip(chunk, tolerate)
             except AuthenticationError as error:
-                raise self.outage(
-                    f"authentication failed, check the username and password: {error}"
-                ) from None
-            except (RedisError, OSError) as error:
+                raise self._failed_login(error) from None
+            except (RedisError, hiredis.HiredisError, OSError) as error:
                 raise self.outage(describe(error)) from None
         return replies
 
+    def shaped(self, reply: object, shape: type[_Shape], command: str) -> _Shape:
+        """The reply to `command` as `shape`, with text turned into numbers where it asks."""
+        try:
+            return msgspec.convert(reply, shape, strict=False)
+        except msgspec.ValidationError as error:
+            raise self.outage(f"an odd reply to {command}: {error}") from None
+
     async def info(self, *section: str) -> dict[str, str]:
-        lines = (await self.command("INFO", *section)).splitlines()
+        lines = self.shaped(await self.command("INFO", *section), str, "INFO").splitlines()
         return dict(line.split(":", 1) for line in lines if ":" in line)
 
     async def pages(self, *command: str, match: str = "*") -> AsyncIterator[list[str]]:
         """The pages of a SCAN or SSCAN. They may be empty, and may repeat names."""
         cursor = None
         while cursor != "0":
-            cursor, names = await self.command(
-                *command, cursor or "0", "MATCH", match, "COUNT", str(PAGE)
-            )
+            reply = await self.command(*command, cursor or "0", "MATCH", match, "COUNT", str(PAGE))
+            cursor, names = self.shaped(reply, tuple[str, list[str]], command[0])
             yield names
 
     async def _round_trip(self, commands: list[Command], tolerate: tuple[str, ...]) -> list[Any]:
-        # redis-py's own pipeline packs in Python, at several times the cost.
-        packed = b"".join(
-            hiredis.pack_command(tuple([word.encode(errors="surrogateescape") for word in command]))  # type: ignore[arg-type]
-            for command in commands
-        )
+        # redis-py connects and logs in. Its packing, and its reading of one reply at a time,
+        # cost several times what hiredis alone does.
+        packed = b"".join(map(_pack, commands))
         connection = await self._pool.get_connection()  # type: ignore[no-untyped-call]
-        replies = []
         try:
             await connection.send_packed_command(packed)
-            for _ in commands:
-                try:
-                    replies.append(await connection.read_response())
-                except ResponseError as error:
-                    if error.status_code not in tolerate:
-                        raise
-                    replies.append(None)
+            return await self._read(connection._reader, len(commands), tolerate)
         except BaseException:
             await connection.disconnect(nowait=True)  # unread replies would reach the next caller
             raise
         finally:
             await self._pool.release(connection)
+
+    async def _read(
+        self, stream: asyncio.StreamReader, count: int, tolerate: tuple[str, ...]
+    ) -> list[Any]:
+        parser = hiredis.Reader(encoding="utf-8", errors="surrogateescape")  # a name is any bytes
+        replies: list[Any] = []
+        while len(replies) < count:
+            if not (data := await stream.read(2**18)):
+                raise self.outage("closed the connection")
+            parser.feed(data)
+            while (reply := parser.gets()) is not False:
+                if type(reply) is hiredis.ReplyError:
+                    self._check_tolerated(reply, tolerate)
+                    reply = None
+                replies.append(reply)
+        if len(replies) > count:
+            raise self.outage("sent more replies than there were commands")
         return replies
+
+    def _check_tolerated(self, error: hiredis.ReplyError, tolerate: tuple[str, ...]) -> None:
+        code = str(error).partition(" ")[0]
+        if code == "NOAUTH":
+            raise self._failed_login(error)
+        if code not in tolerate:
+            raise self.outage(str(error))
+
+    def _failed_login(self, error: Exception) -> Outage:
+        return self.outage(f"authentication failed, check the username and password: {error}")
+
+
+def _pack(command: Command) -> bytes:
+    words: Any = tuple(command)
+    try:
+        packed: bytes = hiredis.pack_command(words)
+    except UnicodeEncodeError:  # a name that was not UTF-8 when it was read
+        words = tuple(word.encode(errors="surrogateescape") for word in command)
+        packed = hiredis.pack_command(words)
+    return packed

@@ -1,89 +1,146 @@
 """Asks the sentinels which node is the master, and whether that is about to change."""
 
 import asyncio
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+
+import msgspec
 
 from worker.errors import Outage
 from worker.settings.model import Redis
 from worker.stores.redis.node import Node
+from worker.telemetry import Telemetry
 from worker.timeouts import Timeouts
 
 Address = tuple[str, int]
 
 
+class _View(msgspec.Struct):
+    """What a sentinel knows of a master, or of another sentinel."""
+
+    name: str
+    ip: str
+    port: int
+    flags: str
+
+
 class Sentinels:
-    def __init__(self, settings: Redis, timeouts: Timeouts) -> None:
+    """The configured sentinels, and the others that they know."""
+
+    def __init__(
+        self, settings: Callable[[], Redis], telemetry: Telemetry, timeouts: Timeouts
+    ) -> None:
+        self.unreachable: list[str] = []
+        """Why each sentinel that gave no answer last time did not."""
+        self._settings = settings
+        self._telemetry = telemetry
         self._timeouts = timeouts
-        self._settings, self._name = settings, settings.sentinel.master
-        addresses = (node.rpartition(":") for node in settings.sentinel.nodes)
+        self._name = settings().sentinel.master
+        addresses = (node.rpartition(":") for node in settings().sentinel.nodes)
         self._configured = {(host.strip("[]"), int(port)) for host, _, port in addresses}
         self._nodes: dict[Address, Node] = {}
+        self._missing: set[Address] = set()
 
     async def close(self) -> None:
-        for node in self._nodes.values():
+        for node in list(self._nodes.values()):
             await node.close()
 
     async def master(self) -> Address:
-        """The master that every sentinel within reach agrees on, while none of them runs a failover."""
-        # Only the sentinel that leads a failover knows that it has begun, and the configured address may
-        # be a service in front of several. So the peers are asked too.
-        answers = await self._ask(self._configured)
-        known = self._configured | await self._peers(answers)
-        answers |= await self._ask(known - self._configured, needed=False)
-        for gone in self._nodes.keys() - known:
-            await self._nodes.pop(gone).close()
-        masters = {(view["ip"], int(view["port"])) for view in answers.values()}
-        if len(masters) > 1 or any(
-            "failover_in_progress" in view["flags"] for view in answers.values()
-        ):
-            raise Outage("redis", "a failover is in progress")
-        return masters.pop()
+        """The master that every sentinel within reach agrees on, while none runs a failover."""
+        views: dict[Address, _View] = {}
+        failures: dict[Address, str] = {}
+        await self._ask(self._configured, views, failures)
+        # Only the sentinel that leads a failover knows that it has begun, and the configured
+        # address may be a service in front of several. So the peers are asked too.
+        peers = await self._peers(list(views))
+        for address, peer in peers.items():
+            if "s_down" in peer.flags and address not in self._configured:
+                failures[address] = f"{_spell(address)}: another sentinel says that it is down"
+        await self._ask(peers.keys() - self._configured - failures.keys(), views, failures)
+        self._report(failures)
+        # One that failed is dropped too, so that the next try logs in with the newest password.
+        for address in self._nodes.keys() - views.keys():
+            if node := self._nodes.pop(address, None):
+                await node.close()
+        if not views:
+            raise Outage("redis", "; ".join(self.unreachable))
+        return _agreed_master(views)
 
     async def _ask(
-        self, addresses: set[Address], *, needed: bool = True
-    ) -> dict[Node, dict[str, str]]:
-        answers, outages = {}, []
+        self, sentinels: set[Address], views: dict[Address, _View], failures: dict[Address, str]
+    ) -> None:
+        """Files each sentinel under `views` or `failures`."""
 
-        async def ask(node: Node) -> None:
+        async def ask(sentinel: Address) -> None:
             try:
-                views = map(_as_dict, await node.command("SENTINEL", "MASTERS"))
-                if not (view := next((view for view in views if view["name"] == self._name), None)):
-                    raise node.outage(
-                        f"watches no master named {self._name!r}: check redis.sentinel.master"
-                    )
-                answers[node] = view
+                views[sentinel] = await self._view_of_master(self._node(sentinel))
             except Outage as outage:
-                outages.append(outage.cause)
+                failures[sentinel] = outage.cause
 
-        await asyncio.gather(*(ask(self._node(address)) for address in addresses))
-        if needed and not answers:
-            raise Outage("redis", "; ".join(f"sentinel {cause}" for cause in sorted(outages)))
-        return answers
+        await asyncio.gather(*map(ask, sentinels))
 
-    async def _peers(self, sentinels: Iterable[Node]) -> set[Address]:
+    async def _view_of_master(self, node: Node) -> _View:
+        for view in await _views(node, "MASTERS"):
+            if view.name == self._name:
+                return view
+        raise node.outage(f"watches no master named {self._name!r}: check redis.sentinel.master")
+
+    async def _peers(self, sentinels: Iterable[Address]) -> dict[Address, _View]:
+        # Each is asked, as one that watches the wrong address knows no peers.
+        peers = {}
         for sentinel in sentinels:
             with suppress(Outage):
-                views = map(_as_dict, await sentinel.command("SENTINEL", "SENTINELS", self._name))
-                return {
-                    (view["ip"], int(view["port"]))
-                    for view in views
-                    if "s_down" not in view["flags"]
-                }
-        return set()
+                for view in await _views(self._node(sentinel), "SENTINELS", self._name):
+                    peers[view.ip, view.port] = view
+        return peers
+
+    def _report(self, failures: dict[Address, str]) -> None:
+        self.unreachable = sorted(f"sentinel {cause}" for cause in failures.values())
+        self._telemetry.metrics.sentinels_unreachable.set(len(failures))
+        if self._telemetry.health.logs_outages:
+            log = self._telemetry.log
+            for address in failures.keys() - self._missing:
+                log.warning("a sentinel is unreachable", cause=failures[address])
+            if self._missing and not failures:
+                log.info("every sentinel answers again")
+        self._missing = set(failures)
 
     def _node(self, address: Address) -> Node:
         if address not in self._nodes:
-            login = self._settings.sentinel
+            settings = self._settings()
             self._nodes[address] = Node(
                 *address,
-                self._settings.tls,
+                settings.tls,
                 self._timeouts.sentinel_request,
-                username=login.username,
-                password=login.secret,
+                username=settings.sentinel.username,
+                password=settings.sentinel.secret,
             )
         return self._nodes[address]
 
 
-def _as_dict(flat: list[str]) -> dict[str, str]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))
+async def _views(node: Node, *subcommand: str) -> list[_View]:
+    name = f"SENTINEL {subcommand[0]}"
+    rows = node.shaped(await node.command("SENTINEL", *subcommand), list[list[object]], name)
+    by_field = [dict(zip(map(str, row[::2]), row[1::2], strict=False)) for row in rows]
+    return node.shaped(by_field, list[_View], name)
+
+
+def _agreed_master(views: dict[Address, _View]) -> Address:
+    believers: dict[Address, list[str]] = defaultdict(list)
+    for sentinel, view in sorted(views.items()):
+        if "failover_in_progress" in view.flags:
+            raise Outage("redis", f"a failover is in progress, led by sentinel {_spell(sentinel)}")
+        believers[view.ip, view.port].append(_spell(sentinel))
+    if len(believers) > 1:
+        opinions = "; ".join(
+            f"{_spell(master)} according to {', '.join(sentinels)}"
+            for master, sentinels in believers.items()
+        )
+        advice = "Unless a failover has just ended, correct the sentinel that is wrong"
+        raise Outage("redis", f"the sentinels disagree on the master: {opinions}. {advice}")
+    return next(iter(believers))
+
+
+def _spell(address: Address) -> str:
+    return f"{address[0]}:{address[1]}"

@@ -1,8 +1,10 @@
-"""Requests to one bucket. Each has a deadline, and is retried through outages."""
+"""Requests to one bucket. Each has a deadline, and all but deletes are retried through outages."""
 
 import asyncio
 import re
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import aiohttp
@@ -16,16 +18,29 @@ from worker.timeouts import Timeouts
 
 START = Marker()
 _NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
-_GONE = ("NoSuchKey", "NoSuchVersion", "NoSuchUpload")
-_ADVICE = {
+_GONE = ("404", "NoSuchKey", "NoSuchVersion", "NoSuchUpload")
+_NOT_ABOUT_THE_OBJECT = {
     "NoSuchBucket": "check ceph.bucket, or --from-bucket",
     "InvalidAccessKeyId": "check ceph.access-key",
     "SignatureDoesNotMatch": "check ceph.secret-key",
-    "AccessDenied": "check the user's permissions on the bucket",
+    "RequestTimeTooSkewed": "check this machine's clock",
+    "UserSuspended": "check the user of ceph.access-key",
+    "RequestTimeout": "",
 }
+_ADVICE = _NOT_ABOUT_THE_OBJECT | {"AccessDenied": "check the user's permissions on the bucket"}
+
+
+class _Objection(Outage):
+    """The store refused a request in a way that the objects named in it could explain."""
+
+    def __init__(self, cause: str, code: str) -> None:
+        super().__init__("ceph", cause)
+        self.code = code
 
 
 class S3:
+    """One bucket. An objection to one object is returned as its code, and is no outage."""
+
     def __init__(self, client: Any, bucket: str, retrier: Retrier, timeouts: Timeouts) -> None:
         self.bucket = bucket
         self.retrier = retrier
@@ -33,10 +48,14 @@ class S3:
         self._timeouts = timeouts
 
     async def page(self, prefix: str, after: Marker = START, limit: int = 1000) -> Page:
-        """Versions, whether or not the bucket is versioned: one way to list, and no state to go stale."""
-        markers = {"KeyMarker": after.key, "VersionIdMarker": after.version}
+        """Lists versions even without versioning, so that there is one way to list."""
         return await self._list(
-            "list_object_versions", after, Prefix=prefix, MaxKeys=limit, **markers
+            "list_object_versions",
+            after,
+            Prefix=prefix,
+            MaxKeys=limit,
+            VersionIdMarker=after.version,
+            EncodingType="url",
         )
 
     async def pages(self, prefix: str, after: Marker = START) -> AsyncIterator[list[Entry]]:
@@ -48,127 +67,154 @@ class S3:
     async def unfinished_uploads(self, prefix: str) -> AsyncIterator[list[Entry]]:
         marker: Marker | None = START
         while marker is not None:
-            markers = {"KeyMarker": marker.key, "UploadIdMarker": marker.version}
+            # No EncodingType: Ceph would encode these names without saying that it has.
             entries, marker = await self._list(
-                "list_multipart_uploads", marker, Prefix=prefix, **markers
+                "list_multipart_uploads", marker, Prefix=prefix, UploadIdMarker=marker.version
             )
             yield entries
 
-    async def abort_upload(self, upload: Entry) -> None:
-        """One attempt, which may raise Outage."""
-        await self._request(
-            "abort_multipart_upload", _GONE, Key=upload.key, UploadId=upload.version
-        )
-
     async def read(self, entry: Entry) -> bytes | str:
         """The content of a version, or the code with which that one object was refused."""
-        refusals = (
-            *_GONE,
-            "InvalidRequest",
-            "InvalidArgument",
-        )  # the last two: encrypted with a customer's key
-        reply = await self._call("get_object", refusals, Key=entry.key, VersionId=entry.version)
-        content: bytes | str = reply.get("Refused") or reply["Body"]
-        return content
+
+        async def attempt() -> bytes | str:
+            try:
+                reply = await self._request("get_object", Key=entry.key, VersionId=entry.version)
+            except _Objection as objection:
+                if objection.code == "InternalError":
+                    raise
+                return objection.code
+            return bytes(reply["Body"])
+
+        return await self.retrier.call("ceph", "get_object", attempt)
 
     async def has_object_lock(self) -> bool:
-        reply = await self._call(
-            "get_object_lock_configuration", ("ObjectLockConfigurationNotFoundError",)
+        operation = "get_object_lock_configuration"
+
+        async def attempt() -> bool:
+            # A store says in many ways that the bucket has no lock, or that it knows of none.
+            with suppress(_Objection):
+                return "ObjectLockConfiguration" in await self._request(operation)
+            return False
+
+        return await self.retrier.call("ceph", operation, attempt)
+
+    async def abort_upload(self, upload: Entry) -> str | None:
+        """The error code if the upload stays. One attempt, which may raise Outage."""
+        return await self._remove_by_url(
+            "abort_multipart_upload", upload.key, UploadId=upload.version
         )
-        return "ObjectLockConfiguration" in reply
 
     async def delete(self, entries: Sequence[Entry]) -> dict[str, str]:
         """Delete versions, and return the error code for each key that stays.
 
         One attempt, which may raise Outage: what allowed the delete may not hold for a retry.
         """
-        refused = await self._delete(entries)
+        refused = {}
+        together = []
+        for entry in entries:
+            if not _NOT_IN_XML.search(entry.key):
+                together.append(entry)
+                continue
+            code = await self._remove_by_url("delete_object", entry.key, VersionId=entry.version)
+            if code:
+                refused[entry.key] = code
+        if together:
+            refused |= await self._delete_what_can_be(together)
         # A missing grant looks like a locked object, but also refuses a name that does not exist.
-        for folder in {key.partition("/")[0] for key in refused}:
+        for folder in {_folder(key) for key in refused}:
             await self._confirm_may_delete(folder)
         return refused
 
     async def probe_delete(self, folder: str) -> None:
-        await self.retrier.call("ceph", "probe", lambda: self._confirm_may_delete(folder))
+        await self.retrier.call("ceph", "probe", partial(self._confirm_may_delete, folder))
 
     async def _confirm_may_delete(self, folder: str) -> None:
-        # No instance owns this name, as an id has no underscore. Naming the version leaves no delete marker.
-        for code in (
-            await self._delete([Entry(f"{folder}/_bpm_cleanup_probe/none", "null")])
-        ).values():
-            raise self._outage("delete_objects", code)
+        # No instance owns this name, as an id has no underscore. Naming the version leaves no
+        # delete marker.
+        probe = Entry(f"{folder}/_bpm_cleanup_probe/none", "null")
+        for code in (await self._delete_together([probe])).values():
+            raise Outage("ceph", self._cause("delete_objects", code))
 
-    async def _delete(self, entries: Sequence[Entry]) -> dict[str, str]:
-        refused, together = {}, []
-        for key, version, *_ in entries:
-            if not _NOT_IN_XML.search(key):
-                together.append({"Key": key, "VersionId": version})
-            elif {".", ".."} & set(key.split("/")):
-                refused[key] = "UnsafeName"  # in a URL, a proxy could resolve it to another object
-            else:
-                reply = await self._request(
-                    "delete_object", (*_GONE, "AccessDenied"), Key=key, VersionId=version
-                )
-                refused[key] = reply.get("Refused", "")
-        if together:
-            reply = await self._request(
-                "delete_objects", Delete={"Objects": together, "Quiet": True}
-            )
-            refused |= {
-                error.get("Key", ""): error.get("Code", "Unknown")
-                for error in reply.get("Errors", ())
-            }
-        return {key: code for key, code in refused.items() if code not in ("", "404", *_GONE)}
+    async def _delete_what_can_be(self, entries: list[Entry]) -> dict[str, str]:
+        """One name can fail a whole request. Halving the request finds it."""
+        try:
+            return await self._delete_together(entries)
+        except _Objection as objection:
+            if len(entries) == 1:
+                return {entries[0].key: objection.code}
+        await self._confirm_may_delete(_folder(entries[0].key))
+        half = len(entries) // 2
+        refused = await self._delete_what_can_be(entries[:half])
+        return refused | await self._delete_what_can_be(entries[half:])
+
+    async def _delete_together(self, entries: list[Entry]) -> dict[str, str]:
+        objects = [{"Key": entry.key, "VersionId": entry.version} for entry in entries]
+        reply = await self._request("delete_objects", Delete={"Objects": objects, "Quiet": True})
+        refused = {
+            error.get("Key"): error.get("Code") or "Unknown"
+            for error in reply.get("Errors", ())
+            if error.get("Code") not in _GONE
+        }
+        # An error that names none of our keys could be about any of them.
+        for key in refused.keys() - {entry.key for entry in entries}:
+            raise _Objection(self._cause("delete_objects", refused[key]), refused[key])
+        return refused
+
+    async def _remove_by_url(self, operation: str, key: str, **parameters: str) -> str | None:
+        if {".", ".."} & set(key.split("/")):
+            return "UnsafeName"  # a proxy could resolve the URL to another object
+        try:
+            await self._request(operation, Key=key, **parameters)
+        except _Objection as objection:
+            return None if objection.code in _GONE else objection.code
+        return None
 
     async def _list(self, operation: str, after: Marker, **parameters: object) -> Page:
-        given: dict[str, Any] = {name: value for name, value in parameters.items() if value}
+        parameters["KeyMarker"] = after.key
+        given = {name: value for name, value in parameters.items() if value}
 
         async def attempt() -> Page:
-            page = parse_page(
-                (await self._request(operation, EncodingType="url", **given))["RawBody"]
-            )
+            reply = await self._request(operation, **given)
+            page = parse_page(reply.get("RawBody", b""))
             if page.next is not None and (page.next == after or page.next.key < after.key):
                 raise Outage("ceph", "a truncated listing made no progress")
             return page
 
         return await self.retrier.call("ceph", operation, attempt)
 
-    async def _call(
-        self, operation: str, refusals: Sequence[str], **parameters: object
-    ) -> dict[str, Any]:
-        return await self.retrier.call(
-            "ceph", operation, lambda: self._request(operation, refusals, **parameters)
-        )
-
-    async def _request(
-        self, operation: str, refusals: Sequence[str] = (), **parameters: object
-    ) -> dict[str, Any]:
-        """The reply, or `{"Refused": code}` for a code among `refusals`."""
+    async def _request(self, operation: str, **parameters: object) -> dict[str, Any]:
+        send = getattr(self._client, operation)
         try:
             async with asyncio.timeout(self._timeouts.s3_request):
-                reply: dict[str, Any] = await getattr(self._client, operation)(
-                    Bucket=self.bucket, **parameters
-                )
+                reply: dict[str, Any] = await send(Bucket=self.bucket, **parameters)
                 if "Body" in reply:
                     async with reply["Body"] as stream:
                         reply["Body"] = await stream.read()
                 return reply
         except ClientError as error:
-            code = error.response.get("Error", {}).get("Code", "Unknown")
-            if code in refusals:
-                return {"Refused": code}
-            raise self._outage(operation, code) from None
+            raise self._refusal(operation, error.response) from None
         except ResponseParserError:
-            raise self._outage(operation, "the reply was not XML") from None
-        except (BotoCoreError, aiohttp.ClientError, OSError) as error:
-            # botocore's own message is a URL, different for every request; the cause is beneath it.
-            raise Outage(
-                "ceph",
-                describe(error.__context__ or error if isinstance(error, BotoCoreError) else error),
-            ) from None
+            raise Outage("ceph", self._cause(operation, "the reply was not XML")) from None
+        except BotoCoreError as error:
+            # Its own message is a URL, different for every request. The cause is beneath it.
+            raise Outage("ceph", describe(error.__context__ or error)) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Outage("ceph", describe(error)) from None
+        except Exception as error:  # botocore assumes the shape of replies, and of redirects
+            cause = self._cause(operation, f"an odd reply ({type(error).__name__})")
+            raise Outage("ceph", cause) from None
 
-    def _outage(self, operation: str, code: str) -> Outage:
-        return Outage(
-            "ceph",
-            f"{operation} on {self.bucket}: {code}; {_ADVICE.get(code, '')}".removesuffix("; "),
-        )
+    def _refusal(self, operation: str, reply: dict[str, Any]) -> Outage:
+        status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        code = str(reply.get("Error", {}).get("Code") or status)
+        is_about_request = 400 <= status <= 501 and status not in (408, 429)
+        if is_about_request and code not in _NOT_ABOUT_THE_OBJECT:
+            return _Objection(self._cause(operation, code), code)
+        return Outage("ceph", self._cause(operation, code))
+
+    def _cause(self, operation: str, code: str) -> str:
+        return f"{operation} on {self.bucket}: {code}; {_ADVICE.get(code, '')}".removesuffix("; ")
+
+
+def _folder(key: str) -> str:
+    return key.partition("/")[0]

@@ -1,5 +1,6 @@
-"""Reads S3 listings. botocore's parser is ten times slower, and takes an empty reply for an empty list."""
+"""Reads S3 listings. botocore's parser is far slower, and takes an empty reply for no objects."""
 
+import html
 import re
 from typing import NamedTuple
 from urllib.parse import unquote_plus
@@ -9,10 +10,11 @@ from worker.errors import Outage
 
 
 class Entry(NamedTuple):
-    """A version of an object, a delete marker, or an unfinished upload with its upload id as `version`."""
+    """A version of an object, a delete marker, or an unfinished upload."""
 
     key: str
     version: str
+    """For an upload, its upload id."""
     size: int = 0
     current: bool = False
 
@@ -25,51 +27,99 @@ class Marker(NamedTuple):
 
 
 class Page(NamedTuple):
+    """One reply of a listing, and where to go on unless it is the last."""
+
     entries: list[Entry]
     next: Marker | None
 
 
-# Ceph leaves the markers unencoded, and then a control character in one breaks the XML.
-_CONTROL_CHARACTER = re.compile(rb"&#x(?:0[0-8bcef]|1[0-9a-f]);")
+# An XML parser spends most of its time on the fields of an entry that we do not use. So entries
+# are cut out by this pattern, and only the rest is parsed. An entry of any other form stays in
+# the rest, where it is noticed.
+_ENTRY = re.compile(
+    r"""
+    <(Version|DeleteMarker|Upload)> \s*+
+    (?: <Key> ([^<]*+) </Key> \s*+
+      | <(?:Version|Upload)Id> ([^<]*+) </(?:Version|Upload)Id> \s*+
+      | <IsLatest> ([^<]*+) </IsLatest> \s*+
+      | <Size> ([0-9]{0,20}+) </Size> \s*+
+      # Any other tag, and the text after it.
+      | < (?! ! | /?(?:Version(?:Id)?|DeleteMarker|Upload(?:Id)?|Key|IsLatest|Size)(?:>|\s[^/]) )
+        [^<]*+
+    )*
+    </\1>
+    """,
+    re.VERBOSE,
+)
+_FIELDS = _ENTRY.groups + 1
+_ENTITY = re.compile(r"&(?:#x([0-9a-fA-F]{1,6})|#([0-9]{1,7})|\w+);")
+# Ceph never encodes the markers, and a control character in one would break the XML. Cutting
+# the marker short there makes it lesser, which skips nothing.
+_FROM_CONTROL_CHARACTER = re.compile(r"&#x[01]?[0-9a-fA-F];[^<]*")
 
 
 def parse_page(body: bytes) -> Page:
-    """A page of ListObjectVersions or ListMultipartUploads, requested with URL-encoded keys."""
+    """A page of ListObjectVersions or ListMultipartUploads."""
     try:
-        root = ElementTree.fromstring(_CONTROL_CHARACTER.sub(b"", body))
-    except ElementTree.ParseError:
-        raise Outage("ceph", "a listing was not XML: check ceph.http-endpoint") from None
-    namespace = root.tag[: root.tag.find("}") + 1]
-    key, version, size, latest, upload = (
-        namespace + tag for tag in ("Key", "VersionId", "Size", "IsLatest", "UploadId")
-    )
+        return _parse(body.decode())
+    except (ElementTree.ParseError, ValueError):
+        raise _odd_listing("was not XML") from None
+
+
+def _parse(text: str) -> Page:
+    # The text between entries, then each of the pattern's groups, and so on in turn.
+    pieces = _ENTRY.split(text)
+    between, tags, keys, versions, latest, sizes = (pieces[n::_FIELDS] for n in range(_FIELDS))
+    rest = "".join(between)
+    root = ElementTree.fromstring(_FROM_CONTROL_CHARACTER.sub("", rest))
+    truncated = root.findtext("{*}IsTruncated")
+    if truncated not in ("true", "false"):
+        raise _odd_listing("did not say whether it is complete")
+    if root.find(".//{*}Key") is not None or "<!" in rest or not all(keys):
+        raise _odd_listing("had an entry of an unknown form")
+    # SeaweedFS ignores the request for encoded names, and then a plus sign is a plus sign.
+    decode = _unquote if root.findtext("{*}EncodingType") == "url" else str
+    if "&" in "".join(filter(None, keys + versions)):
+        keys = [_unescape(key) for key in keys]
+        versions = [version and _unescape(version) for version in versions]
     entries = [
         Entry(
-            _unquote(name),
-            item.findtext(version) or item.findtext(upload) or "null",
-            int(item.findtext(size) or 0),
-            item.findtext(latest) == "true" and item.tag.endswith("Version"),
+            decode(key),
+            version or "null",
+            int(size or 0),
+            is_latest == "true" and tag == "Version",
         )
-        for item in root
-        if (name := item.findtext(key))
+        for tag, key, version, is_latest, size in zip(
+            tags, keys, versions, latest, sizes, strict=True
+        )
     ]
-    truncated = root.findtext(f"{namespace}IsTruncated")
     if truncated == "false":
         return Page(entries, None)
-    if truncated != "true":
-        raise Outage(
-            "ceph", "a listing did not say whether it is complete: check ceph.http-endpoint"
-        )
     if entries:
-        return Page(entries, Marker(*entries[-1][:2]))
+        return Page(entries, Marker(entries[-1].key, entries[-1].version))
     # Whether or not the server encoded the marker, the lesser reading skips nothing.
-    marker = root.findtext(f"{namespace}NextKeyMarker", "")
-    return Page(
-        [],
-        Marker(min(marker, _unquote(marker)), root.findtext(f"{namespace}NextVersionIdMarker", "")),
-    )
+    key = root.findtext("{*}NextKeyMarker", "")
+    version = root.findtext("{*}NextVersionIdMarker") or root.findtext("{*}NextUploadIdMarker", "")
+    return Page([], Marker(min(key, decode(key)), version))
+
+
+def _odd_listing(how: str) -> Outage:
+    return Outage("ceph", f"a listing {how}: check ceph.http-endpoint")
+
+
+def _unescape(text: str) -> str:
+    return _ENTITY.sub(_character, text)
+
+
+def _character(entity: re.Match[str]) -> str:
+    # html.unescape would drop or replace control characters, which names may have.
+    hexadecimal, decimal = entity.groups()
+    if hexadecimal or decimal:
+        return chr(int(hexadecimal, 16) if hexadecimal else int(decimal))
+    return html.unescape(entity[0])
 
 
 def _unquote(name: str) -> str:
     # Most names have only their slashes encoded, and this spares them the slow decoder.
-    return unquote_plus(name.replace("%2F", "/"))
+    name = name.replace("%2F", "/")
+    return unquote_plus(name) if "%" in name or "+" in name else name

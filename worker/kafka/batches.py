@@ -1,0 +1,88 @@
+"""Lets a consumer read past a batch of records that aiokafka cannot decode.
+
+aiokafka would raise from every poll, without saying where, and lose the records that the poll
+had taken from other partitions. It has no option for this, so this file uses its internals.
+"""
+
+import time
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
+from aiokafka.errors import UnsupportedCodecError
+
+
+@dataclass
+class UndecodableBatch:
+    """A record that stands in for a batch. Its value is no JSON, so every reader rejects it."""
+
+    topic: str
+    partition: int
+    offset: int
+    timestamp: int
+    value: bytes | None
+    """Which offsets could not be decoded, and why, in words."""
+    key: bytes | None = None
+    headers: Sequence[tuple[str, bytes | None]] = ()
+    timestamp_type: int = 0
+
+    def __str__(self) -> str:
+        return (self.value or b"").decode()
+
+
+def replace_undecodable_batches(consumer: AIOKafkaConsumer) -> None:
+    """Call this on a started consumer, before it has partitions."""
+    consumer._fetcher._records = _FetchResults()
+
+
+class _FetchResults(OrderedDict[TopicPartition, Any]):
+    """Where the fetcher puts what it has fetched and not yet decoded."""
+
+    def __setitem__(self, partition: TopicPartition, result: Any) -> None:
+        if isinstance(result, FetchResult):
+            fetched = result._partition_records
+            fetched._records = _Batches(fetched._records)
+            fetched._records_iterator = _records(partition, fetched)
+        super().__setitem__(partition, result)
+
+
+class _Batches:
+    """The batches of one fetch, with a memory of the one that is being decoded."""
+
+    def __init__(self, batches: Any) -> None:
+        self.has_next = batches.has_next
+        self.current: Any = None
+        self._next_batch = batches.next_batch
+
+    def next_batch(self) -> Any:
+        self.current = None
+        self.current = self._next_batch()
+        return self.current
+
+
+def _records(partition: TopicPartition, fetched: PartitionRecords) -> Iterator[Any]:
+    try:
+        yield from fetched._unpack_records()
+    except (UnsupportedCodecError, MemoryError):
+        raise  # the fault is this installation's, and would turn a whole topic into letters
+    except Exception as error:
+        # The rest of this fetch is dropped, and fetched again from the new offset.
+        first = fetched.next_fetch_offset
+        last = max(first, _last_offset(fetched._records.current))
+        fetched.next_fetch_offset = last + 1
+        place = f"offsets {first} to {last} of {partition.topic} partition {partition.partition}"
+        text = f"cannot decode {place} ({type(error).__name__})"
+        now = int(time.time() * 1000)
+        yield UndecodableBatch(partition.topic, partition.partition, first, now, text.encode())
+
+
+def _last_offset(batch: Any) -> int:
+    """-1 if the batch's own word on its length cannot be trusted."""
+    try:
+        is_intact = batch is not None and batch.validate_crc()
+    except AssertionError:  # it has been decompressed, which happens after this check has passed
+        is_intact = True
+    return batch.next_offset - 1 if is_intact else -1
