@@ -9,10 +9,14 @@ from yarl import URL
 
 class Proxy:
     def __init__(self, upstream, session):
-        self._upstream, self._session = upstream, session
+        self._upstream = upstream
+        self._session = session
         self.endpoint = ""
         self.requests = []
         self.intercept = lambda request, body: None
+        """May answer in Ceph's place."""
+        self.rewrite = lambda body: body
+        """May change Ceph's answer."""
 
     def count(self, operation):
         return sum(operation in request.query for request, _ in self.requests)
@@ -26,7 +30,7 @@ class Proxy:
         async with self._session.request(
             request.method, url, headers=request.headers, data=body or None
         ) as reply:
-            return web.Response(status=reply.status, body=await reply.read())
+            return web.Response(status=reply.status, body=self.rewrite(await reply.read()))
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""The worker, with a switch that no broker has: SIGUSR1 ends aiokafka's fetch tasks without a sound."""
+"""The worker, with a switch that no broker has: SIGUSR1 silently ends aiokafka's fetching."""
 
 import gc
 import signal
@@ -6,6 +6,7 @@ import signal
 from aiokafka.consumer.fetcher import Fetcher
 
 from worker.cli import app
+from worker.timeouts import Timeouts
 
 
 def kill_fetchers(*_):
@@ -15,4 +16,4 @@ def kill_fetchers(*_):
 
 
 signal.signal(signal.SIGUSR1, kill_fetchers)
-app()
+app(obj=Timeouts(kafka_fetch=3))

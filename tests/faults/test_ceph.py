@@ -1,14 +1,18 @@
 """HTTPS and encryption on the real Ceph, and wrong answers from a proxy before it."""
 
 import itertools
+import re
+from urllib.parse import unquote_to_bytes
 
 import pytest
 from aiohttp import web
 
 from testbed.bucket import s3_client
+from testbed.deployment import eventually
 from testbed.servers.certificates import Authority
 from testbed.trees import Item
-from tests.helpers import assert_clean, held_back, reaches, report, start_plain
+from tests.faults.in_process import clients_of
+from tests.helpers import assert_clean, assert_discreet, held_back, reaches, report, start_plain
 
 
 def xml(text, status=200):
@@ -122,3 +126,72 @@ async def test_empty_truncated_pages_are_followed(deployment, registry, rng, s3_
     await registry.end([instance])
     await deployment.run()
     await assert_clean(deployment)
+
+
+async def test_a_store_that_does_not_encode_names(deployment, registry, rng, s3_proxy):
+    (instance,) = await start_plain(registry, rng)
+    for name in ("a+b.pdf", "100%25.pdf"):
+        registry.items.append(Item("file", f"process/{instance.id}/{name}", instance.id))
+        registry.bucket.put(registry.items[-1].name)
+    s3_proxy.rewrite = lambda body: unquote_to_bytes(re.sub(rb"<EncodingType>.*?Type>", b"", body))
+    await registry.end([instance])
+    await deployment.run()
+    await assert_clean(deployment)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        ("<Error><Code>{code}</Code></Error>", 400),
+        ("<DeleteResult><Error><Code>{code}</Code></Error></DeleteResult>", 200),
+    ],
+)
+async def test_a_name_that_fails_a_whole_request_stops_no_other(
+    deployment, registry, rng, s3_proxy, answer
+):
+    """The store's answer also quotes our secret, which must reach neither log nor letter."""
+    stuck, *others = await start_plain(registry, rng, 6, files=1)
+    name = stuck.items[-1].name
+    text, status = answer
+    text = text.format(code="Malformed ceph-secret")
+    s3_proxy.intercept = lambda _, body: xml(text, status) if name.encode() in body else None
+    await registry.end([stuck, *others])
+    await deployment.run(settings={"cleanup.attempts": "2"})
+    await deployment.caught_up()
+    assert (await registry.audit()).left == [name]
+    (letter,) = await deployment.dead_letters()
+    assert letter.key == stuck.id.encode()
+    assert b"Malformed ***" in dict(letter.headers)["kafka_dlt-exception-message"]
+
+
+async def test_a_store_that_quotes_our_secret(deployment, s3_proxy):
+    s3_proxy.intercept = lambda *_: xml("<Error><Code>Wrong ceph-secret</Code></Error>", 403)
+    worker = deployment.launch()
+    assert "Wrong ***" in await eventually(worker.obstacles)
+    for command in ("doctor --json", "inspect 5f0c2b1e-8d3a-11ef-9c41-0a580a810231"):
+        result = await deployment.cli(*command.split())
+        assert "Wrong ***" in result.stdout + result.stderr
+        assert_discreet(result.stdout + result.stderr)
+
+
+async def test_names_of_unfinished_uploads_and_a_refused_abort(deployment, registry, s3_proxy):
+    bucket = registry.bucket
+    names = ["process/1/a+b %2F &<я>", "process/1/refused"]
+    for name in names:
+        bucket.client.create_multipart_upload(Bucket=bucket.name, Key=name)
+    refusal = "<Error><Code>InvalidArgument</Code></Error>"
+    s3_proxy.intercept = lambda request, _: xml(refusal, 400) if "refused" in request.path else None
+    async with clients_of(deployment) as clients:
+        uploads = await anext(clients.s3.unfinished_uploads("process/"))
+        assert [upload.key for upload in uploads] == names
+        codes = [await clients.s3.abort_upload(upload) for upload in uploads]
+        assert codes == [None, "InvalidArgument"]
+        assert await anext(clients.s3.unfinished_uploads("process/")) == uploads[1:]
+
+
+async def test_the_machines_aws_settings_do_not_matter(deployment, monkeypatch, tmp_path):
+    (tmp_path / "config").write_text("[not closed")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_PROFILE", "missing")
+    async with clients_of(deployment) as clients:
+        assert (await clients.s3.page("process/")).entries == []

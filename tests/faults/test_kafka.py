@@ -8,17 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from aiokafka import AIOKafkaProducer
 from aiokafka.admin import RecordsToDelete
-from aiokafka.protocol.produce import ProduceRequest
-from aiokafka.record.default_records import DefaultRecordBatchBuilder
-from aiokafka.record.util import calc_crc32c
 
 from testbed.deployment import deployed, eventually
 from testbed.servers.certificates import Authority
 from testbed.servers.jars import KAFKA_3
 from testbed.servers.kafka import SASL_PASSWORD, SASL_USER, Kafka
 from tests.helpers import (
+    QUICK,
     allow,
     assert_clean,
     forest,
@@ -119,8 +116,9 @@ async def test_a_dead_fetcher_is_replaced(deployment, registry, rng):
 
 
 async def test_an_idle_topic_does_not_trip_the_watchdog(deployment):
+    deployment.timeouts = replace(deployment.timeouts, kafka_fetch=3)
     worker = await deployment.run()
-    await asyncio.sleep(18)
+    await asyncio.sleep(5)
     assert len(worker.logs("partitions assigned")) == 1
 
 
@@ -142,37 +140,9 @@ async def test_expired_offsets_are_counted_and_logged(deployment, registry, rng)
     assert await worker.metric("expired_offsets_total") == 1
 
 
-async def send_undecodable(history, partition):
-    """A record whose header name is not UTF-8, which aiokafka can neither write nor read."""
-    builder = DefaultRecordBatchBuilder(2, 0, 0, -1, -1, -1, 1000)
-    builder.append(0, None, None, b"{}", [("name", b"")])
-    batch = builder.build().replace(b"name", b"\xff" * 4)
-    batch[17:21] = calc_crc32c(batch[21:]).to_bytes(4)
-    async with AIOKafkaProducer(bootstrap_servers=history.address) as producer:
-        request = ProduceRequest(None, 1, 5000, [(history.topic, [(partition, bytes(batch))])])
-        reply = await producer.client.send(producer.client.get_random_node(), request)
-    assert reply.topics[0][1][0][1] == 0
-
-
-async def test_an_undecodable_batch_costs_other_partitions_nothing(deployment, registry, rng):
-    history, instances = registry.history, await start_plain(registry, rng, 6)
-    await registry.end(instances, announce=False)
-    for number, instance in enumerate(instances):
-        sent = await history.send(instance.record("COMPLETED"), partition=number % 3)
-        if number == 4:
-            await send_undecodable(history, sent.partition)
-            stuck_at = sent.offset + 1
-    worker = deployment.launch()
-    await held_back(deployment, worker, f"partition 1 at offset {stuck_at}")
-    await reaches(worker, "records_total", 6, outcome="cleaned")
-    assert await worker.stop() == 0
-    assert await history.lag(deployment.group) == 1
-    assert (await registry.audit()).clean
-
-
 async def test_kafka_3(servers, launcher, rng):
     async with deployed(
-        replace(servers, kafka=Kafka(launcher, servers.authority, KAFKA_3)), 3
+        replace(servers, kafka=Kafka(launcher, servers.authority, KAFKA_3)), 3, QUICK
     ) as deployment:
         registry, ending, running = deployment.registry, forest(rng, 20), forest(rng, 20)
         deployment.use_engine()

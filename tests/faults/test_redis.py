@@ -1,13 +1,16 @@
 """Sentinel, failovers, replicas, credentials, TLS and a full memory."""
 
 import asyncio
-from contextlib import suppress
+import signal
+from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import replace
 
 import pytest
 
 from testbed.deployment import eventually
 from testbed.servers.certificates import Authority
-from testbed.servers.redis import ADMIN_PASSWORD, SentinelGroup, data_node
+from testbed.servers.launcher import HOST
+from testbed.servers.redis import ADMIN_PASSWORD, MASTER_NAME, SentinelGroup, data_node
 from tests.helpers import assert_clean, forest, held_back, reaches, report, start_plain
 from worker.settings.model import Tls
 from worker.stores.redis.node import Node
@@ -74,7 +77,7 @@ async def test_an_unreplicated_delete_holds_the_commit_and_a_lost_replica_does_n
     assert await registry.history.lag(deployment.group) > 0
     await patient.stop()
 
-    await deployment.run()
+    await deployment.run(settings={"redis.replica-timeout": "2s"})
     await assert_clean(deployment)
     replica.daemon.kill()
     await registry.end([second])
@@ -146,6 +149,118 @@ async def test_a_cancelled_pipeline_leaves_no_replies_behind(servers):
     for number in range(200):
         with suppress(TimeoutError):
             blocking = [("ECHO", "stale"), ("BLPOP", "nothing", "0.05"), ("ECHO", "stale")]
-            await asyncio.wait_for(node.pipeline(blocking), number % 5 / 1000)
+            async with asyncio.timeout(number % 5 / 1000):
+                await node.pipeline(blocking)
         assert await node.command("ECHO", str(number)) == str(number)
     await node.close()
+
+
+async def test_sentinels_that_disagree_or_do_not_answer_are_named(
+    deployment, registry, rng, launcher
+):
+    group = SentinelGroup(launcher, 1)
+    deployment.use_sentinels(group)
+    registry.find_redis = lambda: group.nodes[0].admin
+    odd = group.sentinels[0]
+    dead_port = launcher.port()
+    odd.admin.execute_command("SENTINEL", "REMOVE", MASTER_NAME)
+    odd.admin.execute_command("SENTINEL", "MONITOR", MASTER_NAME, HOST, dead_port, 2)
+    await registry.end(await start_plain(registry, rng))
+    worker = deployment.launch()
+    await held_back(deployment, worker, f"{HOST}:{dead_port} according to {odd.address}")
+
+    odd.daemon.kill()
+    await assert_clean(deployment)
+    await eventually(worker.ready)
+    assert await worker.metric("sentinels_unreachable") == 1
+    assert odd.address in worker.logs("a sentinel is unreachable")[0]["cause"]
+
+    for sentinel in group.sentinels:
+        sentinel.daemon.kill()
+    await reaches(worker, "sentinels_unreachable", 3)
+    assert f"sentinel {odd.address}" in await eventually(worker.obstacles)
+
+
+@asynccontextmanager
+async def stuck_replica(master):
+    """Takes the replication stream, and keeps saying that it has applied none of it."""
+    _, writer = await asyncio.open_connection(HOST, master.port)
+
+    async def acknowledge_nothing():
+        while True:
+            await asyncio.sleep(0.2)
+            writer.write(b"REPLCONF ACK 0\r\n")
+
+    for line in (f"AUTH {ADMIN_PASSWORD}", "REPLCONF listening-port 7", "PSYNC ? -1"):
+        writer.write(f"{line}\r\n".encode())
+        await asyncio.sleep(0.1)  # Redis refuses PSYNC while it has replies to send
+    acknowledging = asyncio.create_task(acknowledge_nothing())
+    try:
+        await eventually(lambda: master.admin.info().get("slave0", {}).get("state") == "online")
+        yield f"{HOST}:7"
+    finally:
+        acknowledging.cancel()
+        writer.close()
+
+
+async def test_a_replica_that_stays_at_offset_0(deployment, registry, rng, launcher):
+    master = data_node(launcher)
+    deployment.use_redis(master)
+    deployment.timeouts = replace(deployment.timeouts, stalled_after=0.5)
+    async with stuck_replica(master) as replica:
+        await registry.end(await start_plain(registry, rng))
+        patient = deployment.launch(settings={"redis.replica-timeout": "1h"})
+        await held_back(deployment, patient, f"waiting for Redis to catch up on replica {replica}")
+        await patient.stop(signal.SIGKILL)
+        checks = report(await deployment.cli("doctor", "--json"))["checks"]
+        assert [check["status"] for check in checks if replica in check["detail"]] == ["warn"]
+
+        settings = {"redis.replica-timeout": "2s", "kafka.group-id": f"{deployment.group}.2"}
+        worker = deployment.launch(settings=settings)
+        await eventually(lambda: worker.logs("receipt"))
+        assert worker.logs("a Redis replica is stuck")[0]["replica"] == replica
+
+
+@asynccontextmanager
+async def rewriting(server, changes):
+    """The address of a proxy that makes `changes` to the server's replies."""
+
+    async def copy(reader, writer, changes):
+        with closing(writer), suppress(OSError):
+            while data := await reader.read(2**20):
+                for old, new in changes.items():
+                    data = data.replace(old, new)
+                writer.write(data)
+
+    async def serve(reader, writer):
+        replies, requests = await asyncio.open_connection(HOST, server.port)
+        await asyncio.gather(copy(reader, requests, {}), copy(replies, writer, changes))
+
+    async with await asyncio.start_server(serve, HOST, 0) as proxy:
+        yield f"{HOST}:{proxy.sockets[0].getsockname()[1]}"
+
+
+async def test_replies_of_odd_shapes(deployment, registry, rng):
+    changes = {}
+    (instance,) = await start_plain(registry, rng)
+    async with rewriting(deployment.servers.redis, changes) as address:
+        worker = await deployment.run(settings={"redis.url": f"redis://{address}"})
+        for old, new, cause in [
+            (b"run_id:", b"run_xx:", "an odd reply to INFO: Object missing required field"),
+            (b"master_repl_offset:0", b"master_repl_offset:?", "master_repl_offset"),
+            (b"$", b"?", "ProtocolError"),
+        ]:
+            changes[old] = new
+            await names_obstacle(worker, cause)
+            changes.clear()
+        changes[b"connected_slaves:0"] = b"connected_slaves:1"  # and no line for that replica
+        await registry.end([instance])
+        await assert_clean(deployment)
+        assert await worker.stop() == 0
+
+
+async def names_obstacle(worker, cause):
+    async def named():
+        return cause in await worker.obstacles()
+
+    await eventually(named)

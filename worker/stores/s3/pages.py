@@ -39,7 +39,7 @@ class Page(NamedTuple):
 _ENTRY = re.compile(
     r"""
     <(Version|DeleteMarker|Upload)> \s*+
-    (?: <Key> ([^<]*+) </Key> \s*+
+    (?: <Key> (?(2)(?!)) ([^<]*+) </Key> \s*+  # a second name fails the match
       | <(?:Version|Upload)Id> ([^<]*+) </(?:Version|Upload)Id> \s*+
       | <IsLatest> ([^<]*+) </IsLatest> \s*+
       | <Size> ([0-9]{0,20}+) </Size> \s*+
@@ -52,7 +52,7 @@ _ENTRY = re.compile(
     re.VERBOSE,
 )
 _FIELDS = _ENTRY.groups + 1
-_ENTITY = re.compile(r"&(?:#x([0-9a-fA-F]{1,6})|#([0-9]{1,7})|\w+);")
+_ENTITY = re.compile(r"&(?:#x([0-9a-fA-F]{1,6});|#([0-9]{1,7});|(?:amp|lt|gt|quot|apos);)?")
 # Ceph never encodes the markers, and a control character in one would break the XML. Cutting
 # the marker short there makes it lesser, which skips nothing.
 _FROM_CONTROL_CHARACTER = re.compile(r"&#x[01]?[0-9a-fA-F];[^<]*")
@@ -115,7 +115,10 @@ def _character(entity: re.Match[str]) -> str:
     # html.unescape would drop or replace control characters, which names may have.
     hexadecimal, decimal = entity.groups()
     if hexadecimal or decimal:
-        return chr(int(hexadecimal, 16) if hexadecimal else int(decimal))
+        code = int(hexadecimal, 16) if hexadecimal else int(decimal)
+        return code.to_bytes(4).decode("utf-32-be")  # unlike chr, this refuses a surrogate
+    if entity[0] == "&":
+        raise ValueError("an ampersand that begins no reference")
     return html.unescape(entity[0])
 
 
