@@ -39,13 +39,15 @@ class Page(NamedTuple):
 _ENTRY = re.compile(
     r"""
     <(Version|DeleteMarker|Upload)> \s*+
-    (?: <Key> (?(2)(?!)) ([^<]*+) </Key> \s*+  # a second name fails the match
-      | <(?:Version|Upload)Id> ([^<]*+) </(?:Version|Upload)Id> \s*+
-      | <IsLatest> ([^<]*+) </IsLatest> \s*+
-      | <Size> ([0-9]{0,20}+) </Size> \s*+
-      # Any other tag, and the text after it.
-      | < (?! ! | /?(?:Version(?:Id)?|DeleteMarker|Upload(?:Id)?|Key|IsLatest|Size)(?:>|\s[^/]) )
-        [^<]*+
+    (?: <
+      (?: Key> (?(2)(?!)) ([^<]*+) </Key> \s*+  # a second name fails the match
+        | (?:Version|Upload)Id> ([^<]*+) </(?:Version|Upload)Id> \s*+
+        | IsLatest> ([^<]*+) </IsLatest> \s*+
+        | Size> ([0-9]{0,20}+) </Size> \s*+
+        # Any other field, with the closing tags after it.
+        | (?! [!/] | (?:Version(?:Id)?|DeleteMarker|Upload(?:Id)?|Key|IsLatest|Size) (?:>|\s[^/]) )
+          [^<]*+ (?: </ (?!\1>) [^<]*+ )*+
+      )
     )*
     </\1>
     """,
