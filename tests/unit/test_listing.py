@@ -17,7 +17,8 @@ from worker.stores.s3.pages import Entry, Marker, Page
 
 class ShortPages(S3):
     def __init__(self, entries, page_size):
-        self.entries, self.page_size = sorted(entries), page_size
+        self.entries = sorted(entries)
+        self.page_size = page_size
 
     async def page(self, prefix, after=("", ""), limit=1000):
         start = (after[0], after[1] or "~")

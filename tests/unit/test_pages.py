@@ -75,6 +75,7 @@ def test_the_marker_of_an_empty_page_never_skips_a_name():
         "<Version><Key>a&#xd800;</Key></Version>",
         "<Version><Key>a&b</Key></Version>",
         "<!-- <Version><Key>a</Key></Version> -->",
+        "<?x <Version><Key>a</Key></Version> ?>",
         "<Contents><Key>a</Key></Contents>",
     ],
 )

@@ -45,7 +45,7 @@ _ENTRY = re.compile(
         | IsLatest> ([^<]*+) </IsLatest> \s*+
         | Size> ([0-9]{0,20}+) </Size> \s*+
         # Any other field, with the closing tags after it.
-        | (?! [!/] | (?:Version(?:Id)?|DeleteMarker|Upload(?:Id)?|Key|IsLatest|Size) (?:>|\s[^/]) )
+        | (?! [!?/] | (?:Version(?:Id)?|DeleteMarker|Upload(?:Id)?|Key|IsLatest|Size) (?:>|\s[^/]) )
           [^<]*+ (?: </ (?!\1>) [^<]*+ )*+
       )
     )*
@@ -53,6 +53,8 @@ _ENTRY = re.compile(
     """,
     re.VERBOSE,
 )
+_HIDES_TEXT = re.compile(r"<!|<\?(?!xml )")
+"""A comment or the like. What looks like an entry inside it is none."""
 _FIELDS = _ENTRY.groups + 1
 _ENTITY = re.compile(r"&(?:#x([0-9a-fA-F]{1,6});|#([0-9]{1,7});|(?:amp|lt|gt|quot|apos);)?")
 # Ceph never encodes the markers, and a control character in one would break the XML. Cutting
@@ -77,7 +79,7 @@ def _parse(text: str) -> Page:
     truncated = root.findtext("{*}IsTruncated")
     if truncated not in ("true", "false"):
         raise _odd_listing("did not say whether it is complete")
-    if root.find(".//{*}Key") is not None or "<!" in rest or not all(keys):
+    if root.find(".//{*}Key") is not None or _HIDES_TEXT.search(rest) or not all(keys):
         raise _odd_listing("had an entry of an unknown form")
     # SeaweedFS ignores the request for encoded names, and then a plus sign is a plus sign.
     decode = _unquote if root.findtext("{*}EncodingType") == "url" else str
