@@ -42,6 +42,8 @@ class Timeouts:
     """How long fetches may go unanswered before the client is replaced."""
     kafka_join: float = 38
     """For joining the group. It must outlast a rebalance, which is twice drain plus commit."""
+    kafka_session: float = 10
+    """How long the group waits for a member that has gone silent."""
     kafka_drain: float = 6
     """For work in flight to finish when its partitions are taken away."""
     kafka_commit: float = 3

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from testbed.servers.redis import data_node
@@ -6,7 +8,19 @@ from testbed.servers.redis import data_node
 @pytest.fixture
 def daemons(deployment, launcher):
     """Each server's process, by store. Whatever a test does to them is undone."""
-    servers, redis = deployment.servers, data_node(launcher, "appendonly yes")
+    servers = deployment.servers
+    redis = data_node(launcher, "appendonly yes")
+    deployment.timeouts = replace(
+        deployment.timeouts,
+        doctor=2,
+        engine_connect=2,
+        engine_query=3,
+        kafka_drain=2,
+        kafka_measure=2,
+        kafka_session=5,
+        redis_request=2,
+        s3_request=3,
+    )
     deployment.use_redis(redis)
     deployment.use_engine()
     stores = {

@@ -83,7 +83,9 @@ async def test_rotated_files_are_read_on_reconnect(deployment, registry, rng, la
 async def test_an_unavailable_dead_letter_topic_holds_only_the_bad_record(
     deployment, registry, rng
 ):
-    history, user = registry.history, deployment.name
+    deployment.timeouts = replace(deployment.timeouts, kafka_drain=0.5)
+    history = registry.history
+    user = deployment.name
     await allow(history, user, "topic", history.topic, "Read")
     await allow(history, user, "group", deployment.group, "Read")
     deployment.settings |= mutual_tls(deployment, user)
@@ -123,7 +125,8 @@ async def test_an_idle_topic_does_not_trip_the_watchdog(deployment):
 
 
 async def test_expired_offsets_are_counted_and_logged(deployment, registry, rng):
-    history, (missed, later) = registry.history, await start_plain(registry, rng, 2)
+    history = registry.history
+    missed, later = await start_plain(registry, rng, 2)
     await history.send(None, key=b"tombstone", partition=0)
     first = await deployment.run()
     await deployment.caught_up()

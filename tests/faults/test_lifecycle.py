@@ -2,15 +2,18 @@
 
 import asyncio
 import signal
+from dataclasses import replace
 
 import pytest
 
 from testbed.deployment import eventually
 from testbed.traffic import Traffic
 from tests.helpers import assert_clean, reaches, start_plain
+from worker.timeouts import Timeouts
 
 
 async def test_kill_9_at_random_moments(deployment, registry, rng):
+    deployment.timeouts = replace(deployment.timeouts, kafka_session=2)
     traffic = Traffic(registry, seed=1)
     for round_number in range(4):
         await traffic.step(150, keep_running=100)
@@ -54,7 +57,11 @@ async def test_sigterm_mid_delete_commits_what_is_finished(deployment, registry,
 @pytest.mark.parametrize("fault", ["freeze", "kill"])
 async def test_sigterm_mid_delete_with_every_server_gone(deployment, registry, rng, daemons, fault):
     instances = await start_plain(registry, rng, 20)
+    quick = deployment.timeouts
+    if fault == "freeze":  # the slowest way to stop, so it has the real deadlines
+        deployment.timeouts = Timeouts(kafka_session=quick.kafka_session)
     worker = await deployment.run()
+    deployment.timeouts = quick
     await deployment.caught_up()
     getattr(daemons["ceph"], fault)()
     await registry.history.send(b"unreadable")
@@ -74,7 +81,8 @@ async def test_sigterm_mid_delete_with_every_server_gone(deployment, registry, r
 
 
 async def test_replicas_join_and_leave_under_load(deployment, registry):
-    traffic, workers = Traffic(registry, seed=2), [await deployment.run()]
+    traffic = Traffic(registry, seed=2)
+    workers = [await deployment.run()]
 
     async def load():
         while not done.is_set():

@@ -8,7 +8,7 @@ from testbed.deployment import eventually
 from tests.helpers import assert_clean, report, start_plain
 
 STORES = ("kafka", "redis", "ceph", "engine")
-POLL_INTERVAL = 5
+POLL_INTERVAL = 3
 
 
 async def assert_waits_for(worker, store):

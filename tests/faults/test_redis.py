@@ -1,7 +1,6 @@
 """Sentinel, failovers, replicas, credentials, TLS and a full memory."""
 
 import asyncio
-import signal
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 
@@ -64,7 +63,9 @@ async def test_an_unreplicated_delete_holds_the_commit_and_a_lost_replica_does_n
 ):
     group = SentinelGroup(launcher, 1)
     deployment.use_sentinels(group)
-    replica, (first, second) = group.nodes[1], await start_plain(registry, rng, 2)
+    deployment.timeouts = replace(deployment.timeouts, kafka_drain=0.5)
+    replica = group.nodes[1]
+    first, second = await start_plain(registry, rng, 2)
     patient = await deployment.run(settings={"redis.replica-timeout": "1h"})
     await deployment.caught_up()
     replica.daemon.freeze()
@@ -206,16 +207,16 @@ async def stuck_replica(master):
 async def test_a_replica_that_stays_at_offset_0(deployment, registry, rng, launcher):
     master = data_node(launcher)
     deployment.use_redis(master)
-    deployment.timeouts = replace(deployment.timeouts, stalled_after=0.5)
+    deployment.timeouts = replace(deployment.timeouts, stalled_after=0.5, kafka_drain=0.5)
     async with stuck_replica(master) as replica:
         await registry.end(await start_plain(registry, rng))
         patient = deployment.launch(settings={"redis.replica-timeout": "1h"})
         await held_back(deployment, patient, f"waiting for Redis to catch up on replica {replica}")
-        await patient.stop(signal.SIGKILL)
+        await patient.stop()
         checks = report(await deployment.cli("doctor", "--json"))["checks"]
         assert [check["status"] for check in checks if replica in check["detail"]] == ["warn"]
 
-        settings = {"redis.replica-timeout": "2s", "kafka.group-id": f"{deployment.group}.2"}
+        settings = {"redis.replica-timeout": "2s"}
         worker = deployment.launch(settings=settings)
         await eventually(lambda: worker.logs("receipt"))
         assert worker.logs("a Redis replica is stuck")[0]["replica"] == replica
@@ -247,7 +248,7 @@ async def test_replies_of_odd_shapes(deployment, registry, rng):
         worker = await deployment.run(settings={"redis.url": f"redis://{address}"})
         for old, new, cause in [
             (b"run_id:", b"run_xx:", "an odd reply to INFO: Object missing required field"),
-            (b"master_repl_offset:0", b"master_repl_offset:?", "master_repl_offset"),
+            (b"role:master", b"role:mister", "mister"),
             (b"$", b"?", "ProtocolError"),
         ]:
             changes[old] = new

@@ -100,10 +100,12 @@ class Consumer:
     def _client(self) -> AbstractAsyncContextManager[AIOKafkaConsumer]:
         # A rebalance must outlast a drain, or the member that drains is evicted.
         rebalance = 2 * (self._timeouts.kafka_drain + self._timeouts.kafka_commit)
+        session = self._timeouts.kafka_session
         return self._clients.consumer(
             group_id=self._settings.kafka.group_id,
             auto_offset_reset="none",  # a silent reset would hide expired records
-            heartbeat_interval_ms=1500,
+            session_timeout_ms=int(session * 1000),
+            heartbeat_interval_ms=int(session * 1000 / 7),
             consumer_timeout_ms=1000,
             max_poll_interval_ms=int(self._settings.kafka.max_poll_interval * 1000),
             rebalance_timeout_ms=int(rebalance * 1000),
