@@ -23,6 +23,7 @@ lint: .venv/ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict
+	$(BIN)/lint-imports --no-cache
 
 soak: .venv/ready
 	@$(call WITH_SERVERS) $(BIN)/python -m testbed.soak $(ARGS)

@@ -3,6 +3,7 @@
 import json
 import uuid
 import zipfile
+import zlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any
@@ -22,7 +23,7 @@ GRANT = (
     "ON act_ru_variable TO bpm_cleanup;\n"
     "GRANT SELECT (id_, bytes_) ON act_ge_bytearray TO bpm_cleanup;\n"
     "GRANT SELECT (proc_inst_id_, root_proc_inst_id_, super_process_instance_id_, "
-    "proc_def_key_, state_, end_time_) ON act_hi_procinst TO bpm_cleanup;\n"
+    "proc_def_key_, state_, start_time_, end_time_) ON act_hi_procinst TO bpm_cleanup;\n"
     "CREATE SCHEMA IF NOT EXISTS bpm_cleanup AUTHORIZATION bpm_cleanup;"
 )
 """All that the worker's role gets in the engine's database. The docs give the same lines."""
@@ -33,7 +34,8 @@ HISTORY_GRANT = (
 )
 """All that it gets in the platform's `process_history` database."""
 
-_TEMPLATE = "camunda-template"
+# Named after the grants, so that servers which outlive an edit of them get a new one.
+_TEMPLATE = f"camunda-template-{zlib.crc32(GRANT.encode()):x}"
 _TEMPLATE_LOCK = 716
 _SCHEMA_FILE = "org/camunda/bpm/engine/db/create/activiti.postgres.create.{}.sql"
 _SCHEMA_PARTS = (

@@ -77,6 +77,10 @@ class Timeouts:
     """Between readings of the journal's holds and pause."""
     waiting_poll: float = 10
     """Between looks at the erasures that wait."""
+    gauge_interval: float = 15
+    """Between readings of the gauges that come from the journal."""
+    expiry_interval: float = 600
+    """Between removals of old receipts."""
     facts_lifetime: float = 60
     """How long gathered facts may be acted on."""
     mentions_lifetime: float = 60

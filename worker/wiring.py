@@ -1,23 +1,25 @@
-"""The one place where the parts are put together."""
+"""Makes the clients of every server from the settings."""
 
-import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
-from worker.cleanup.cleaner import Cleaner
-from worker.cleanup.key_eraser import KeyEraser
-from worker.cleanup.object_eraser import ObjectEraser
+from pydantic import SecretStr
+
+from worker.errors import BadUsage
 from worker.kafka.clients import KafkaClients
 from worker.kafka.dead_letters import DeadLetters
 from worker.retry import Retrier
 from worker.rules.names import Ownership
 from worker.settings import LiveSettings
-from worker.stores.engine import Engine
+from worker.settings.dsn import connect_options
+from worker.stores.archive import ARCHIVE, Archive
+from worker.stores.engine import ENGINE, Engine
+from worker.stores.journal.core import Journal
+from worker.stores.postgres import Database, Role
 from worker.stores.redis.master import RedisMaster
 from worker.stores.s3.bucket import S3
 from worker.stores.s3.client import s3_client
-from worker.sweep.sweeper import Sweeper
 from worker.telemetry import Telemetry
 from worker.timeouts import Timeouts
 
@@ -46,37 +48,33 @@ class Clients:
         self.dead_letters = DeadLetters(self.kafka, self.retrier, telemetry.scrub)
         self.redis = RedisMaster(lambda: live.current.redis, self.retrier, telemetry, timeouts)
         self.s3 = self.bucket(settings.ceph.bucket)
-        dsn = settings.engine.dsn
-        self.engine = Engine(dsn.get_secret_value(), self.retrier) if dsn else None
+        self.engine: Engine | None = None
+        self.journal: Journal | None = None
+        self.archive: Archive | None = None
+        if settings.engine.dsn:
+            database = self._database(ENGINE, lambda: live.current.engine.dsn)
+            self.engine = Engine(database)
+            self.journal = Journal(database)
+        if settings.engine.history_dsn:
+            self.archive = Archive(self._database(ARCHIVE, lambda: live.current.engine.history_dsn))
 
     def bucket(self, name: str) -> S3:
         return S3(self._s3_client, name, self.retrier, self.timeouts)
 
-    def sweeper(self, engine: Engine) -> Sweeper:
-        metrics = self.telemetry.metrics
-        return Sweeper(
-            self.settings,
-            self.ownership,
-            self.redis,
-            self.s3,
-            engine,
-            self.kafka,
-            self.retrier,
-            metrics,
-        )
+    def require_engine(self) -> tuple[Engine, Journal]:
+        if not (self.engine and self.journal):
+            raise BadUsage("this needs engine.dsn")
+        return self.engine, self.journal
 
-    @asynccontextmanager
-    async def cleaner(self, *, dry_run: bool) -> AsyncIterator[Cleaner]:
-        metrics = self.telemetry.metrics
-        keys = KeyEraser(self.redis, self.ownership, metrics, dry_run=dry_run)
-        objects = ObjectEraser(
-            self.s3, self.ownership, self.telemetry, self.settings.ceph.delete_batch_size
-        )
-        cleaner = Cleaner(keys, objects, self.engine, self.settings, metrics, self.timeouts)
-        async with asyncio.TaskGroup() as tasks:
-            running = tasks.create_task(cleaner.run())
-            yield cleaner
-            running.cancel()
+    async def close(self) -> None:
+        if self.engine:
+            self.engine.database.close()
+        if self.archive:
+            self.archive.database.close()
+        await self.redis.close()
+
+    def _database(self, role: Role, dsn: Callable[[], SecretStr | None]) -> Database:
+        return Database(role, lambda: connect_options(dsn() or ""), self.retrier, self.timeouts)
 
 
 @asynccontextmanager
@@ -96,7 +94,5 @@ async def assembled(
             complete
             and await stack.enter_async_context(s3_client(lambda: live.current.ceph, timeouts)),
         )
-        stack.push_async_callback(clients.redis.close)
-        if clients.engine:
-            stack.callback(clients.engine.close)
+        stack.push_async_callback(clients.close)
         yield clients

@@ -12,10 +12,9 @@ from testbed.servers.jars import SPRING_DATA_REDIS, jars
 from testbed.servers.redis import ADMIN_PASSWORD, PLATFORM_ACL, data_node
 from testbed.trees import FORMS, MESSAGES, Instance, index_set, new_id
 from tests.helpers import assert_clean, forest, report
-from worker.migration.writer import Form, write_absent
+from worker.stores.redis.hashes import Form, write_absent
 from worker.settings.model import Tls
 from worker.stores.redis.node import Node
-from worker.stores.s3.pages import Entry
 
 DATA = (
     '{"sum": 0.10000000000000000001, "big":1e400,"id":12345678901234567890123, "name":"Ї\\u0456"}'
@@ -101,7 +100,7 @@ async def test_a_key_written_between_the_check_and_the_write_wins(redis):
             return await super().info(*section)
 
     node = Racing("127.0.0.1", redis.port, Tls(), 30, password=ADMIN_PASSWORD)
-    form = Form(Entry("", ""), key, {"data": "older", "signature": "older"}, None)
+    form = Form(key, 0, {"data": "older", "signature": "older"}, None)
     await write_absent(node, [form])
     await node.close()
     assert (form.written, redis.admin.hgetall(key)) == (False, {"data": "newer"})

@@ -19,6 +19,13 @@ COMMANDS = [
     "dlq replay",
     "dlq dismiss",
     "migrate",
+    "usage",
+    "hold",
+    "hold add",
+    "hold list",
+    "hold release",
+    "pause",
+    "resume",
 ]
 
 
@@ -48,6 +55,10 @@ def test_help_loads_no_client_library():
         ("run", "missing kafka.bootstrap-servers, redis.url"),
         ("--config nowhere.yaml doctor", "cannot read nowhere.yaml"),
         ("--config other.yaml dlq list --config nowhere.yaml", "cannot read nowhere.yaml"),
+        ("sweep --force", "write a plan with --plan-out FILE"),
+        ("sweep --plan-out a --apply b", "not both"),
+        ("hold add --reason order", "say what to hold"),
+        ("pause --reason=", "--reason is blank"),
         ("purge --yes", "no ids"),
         ("inspect a *", "argument 2: an instance id is"),
     ],

@@ -6,14 +6,10 @@ from typing import Annotated
 import typer
 
 from worker.cli.help_pages import command
-from worker.cli.launch import execute, invocation, terminal
+from worker.cli.launch import execute, invocation, refuse, terminal
 from worker.cli.options import EXAMPLE_ID, Config, DryRun, Grace, Json, OptionalIds, Yes
 
 app = typer.Typer()
-
-WaiveProof = Annotated[
-    bool, typer.Option("--force", help="Waive the proof that the engine fits the stores.")
-]
 
 
 @command(app, "purge", f"purge {EXAMPLE_ID}", "purge --from ended.csv --dry-run")
@@ -29,7 +25,7 @@ def purge(
         ),
     ] = None,
     force: Annotated[
-        bool, typer.Option("--force", help="Go ahead without an engine to ask.")
+        bool, typer.Option("--force", help="Waive the evidence of an end for the ids given.")
     ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -46,21 +42,56 @@ def purge(
     execute(purge(invocation(context, config), output, ids or [], file, force=force))
 
 
-@command(app, "sweep", "sweep --dry-run --grace 0", "sweep --yes")
+@command(
+    app,
+    "sweep",
+    "sweep --dry-run --grace 0",
+    "sweep --yes",
+    "sweep --plan-out plan.jsonl",
+    "sweep --apply plan.jsonl",
+)
 def sweep(
     context: typer.Context,
     grace: Grace = None,
-    force: WaiveProof = False,
+    plan_out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Delete nothing, and write a plan for review; - for standard output.",
+        ),
+    ] = None,
+    plan_in: Annotated[
+        Path | None,
+        typer.Option(
+            "--apply",
+            metavar="FILE",
+            help="Delete the names in a reviewed plan; - for standard input.",
+        ),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", hidden=True)] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     as_json: Json = False,
     config: Config = None,
 ) -> None:
-    """Delete what belongs to nothing that the engine runs."""
+    """Delete what ended instances have left behind.
+
+    Unexplained data, whose instance neither runs nor is known to have ended, is reported. It
+    goes only by a plan that a person has read.
+    """
+    if force:
+        refuse(
+            "sweep --force is gone: write a plan with --plan-out FILE, review it, "
+            "and carry it out with --apply FILE"
+        )
+    if plan_out and plan_in:
+        refuse("give --plan-out or --apply, not both: the plan is to be reviewed in between")
+    if as_json and str(plan_out) == "-":
+        refuse("--json and --plan-out - would share standard output: write the plan to a file")
     from worker.commands.sweep import sweep
 
     output = terminal(as_json, dry_run, yes)
-    execute(sweep(invocation(context, config), output, grace, force=force))
+    execute(sweep(invocation(context, config), output, grace, plan_out, plan_in))
 
 
 @command(
@@ -83,8 +114,9 @@ def migrate(
             "--delete-dead", help="Delete the objects of ended instances, as a sweep would."
         ),
     ] = False,
-    grace: Grace = None,
-    force: WaiveProof = False,
+    # Accepted for the scripts that pass them. Evidence of an end needs no wait and no waiver.
+    grace: Annotated[str | None, typer.Option(hidden=True)] = None,
+    force: Annotated[bool, typer.Option("--force", hidden=True)] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
     as_json: Json = False,
@@ -98,9 +130,7 @@ def migrate(
             invocation(context, config),
             terminal(as_json, dry_run, yes),
             from_bucket,
-            grace,
             delete_after=delete_after,
             delete_dead=delete_dead,
-            force=force,
         )
     )

@@ -26,6 +26,12 @@ def terminal(as_json: bool, dry_run: bool = False, yes: bool = True) -> "Termina
     return Terminal(as_json, dry_run, yes)
 
 
+def refuse(message: str) -> NoReturn:
+    """End with the exit code and the one line that wrong usage gets everywhere."""
+    typer.echo(f"error: {message}", err=True)
+    raise typer.Exit(2)
+
+
 def execute(command: Coroutine[Any, Any, int]) -> NoReturn:
     from worker.commands import runtime
 

@@ -1,35 +1,37 @@
 """`dlq`: list, replay and dismiss dead letters."""
 
+import math
 import time
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from worker.cleanup.cleaner import Cleaner
-from worker.cleanup.job import Job
+from worker.commands.preflight import prepare_to_delete, refuse_permanent_bucket
 from worker.commands.runtime import connected
+from worker.erasure.cleaner import Cleaner, running
+from worker.erasure.planner import Planner
 from worker.errors import Problem
 from worker.invocation import Invocation
 from worker.kafka.dead_letters import Pending
 from worker.kafka.letters import Letter
-from worker.rules.events import End, Start, SweepRequest, read_history, read_request
-from worker.rules.rejections import CleanupFailed, Rejection, RequestRefused, UnreadableRecord
+from worker.rules.events import Start, SweepRequest, read_history, read_request
+from worker.rules.facts import Instance, Warrant
+from worker.rules.receipts import Receipt
+from worker.rules.rejections import Rejection, RequestRefused, UnreadableRecord
+from worker.service.receipt_log import log_receipts
 from worker.settings import Settings
-from worker.stores.bucket_check import refuse_permanent_bucket
 from worker.terminal import Terminal, duration
 from worker.wiring import Clients
 
-_AGES = (
-    ("under 1h", 3600),
-    ("1h to 1d", 86400),
-    ("1d to 7d", 7 * 86400),
-    ("over 7d", float("inf")),
-)
+_AGES = {"under 1h": 3600, "1h to 1d": 86400, "1d to 7d": 7 * 86400, "over 7d": math.inf}
+_LETTERS_SHOWN = 50
 
 
 @dataclass(frozen=True)
 class Filter:
+    """Which letters a command is about. An empty part selects all."""
+
     reasons: tuple[str, ...]
     ids: tuple[str, ...]
     older_than: float | None
@@ -44,7 +46,7 @@ class Filter:
 
 async def list_letters(invocation: Invocation, terminal: Terminal, wanted: Filter) -> int:
     async with connected(invocation, "kafka") as clients, clients.dead_letters.pending() as pending:
-        letters = await _survey(clients, pending, wanted, terminal)
+        letters = await _show_letters(clients, pending, wanted, terminal)
     terminal.result({"pending": pending.count, "groups": _groups(letters), "letters": letters})
     return 0
 
@@ -52,142 +54,160 @@ async def list_letters(invocation: Invocation, terminal: Terminal, wanted: Filte
 async def settle_letters(
     invocation: Invocation, terminal: Terminal, wanted: Filter, *, replay: bool
 ) -> int:
-    """Letters that stay are copied to the end of the topic, and then all that was read is removed."""
+    """Letters that stay are copied to the topic's end, and then all that was read is removed."""
     outcomes: Counter[str] = Counter()
     blocks = ("kafka", "redis", "ceph") if replay else ("kafka",)
     async with connected(invocation, *blocks) as clients, clients.dead_letters.pending() as pending:
         terminal.require_consent()
-        selected = len(await _survey(clients, pending, wanted, terminal))
+        selected = len(await _show_letters(clients, pending, wanted, terminal))
         if selected and not terminal.dry_run:
             terminal.confirm("Handle these again?" if replay else "Discard these for good?")
             if replay:
-                await refuse_permanent_bucket(clients.s3, clients.ownership)
-            await clients.dead_letters.remove_before(
-                pending.starts
-            )  # removes nothing, but shows that we may
-            await _settle(clients, pending, wanted, terminal, outcomes, replay=replay)
+                await prepare_to_delete(clients)
+                await refuse_permanent_bucket(clients, pause=True)
+            # This removes nothing, but shows that we may.
+            await clients.dead_letters.remove_before(pending.starts)
+            outcomes = await _settle(clients, pending, wanted, terminal, replay=replay)
             await clients.dead_letters.remove_before(pending.ends)
-            terminal.say(
-                ", ".join(
-                    f"{count:,} {outcome.replace('_', ' ')}" for outcome, count in outcomes.items()
-                )
-                + "."
-            )
+            counts = (f"{count:,} {name.replace('_', ' ')}" for name, count in outcomes.items())
+            terminal.say(f"{', '.join(counts)}.")
     terminal.result({"dry_run": terminal.dry_run, "selected": selected, **outcomes})
-    if outcomes["failed_again"]:
-        raise Problem(
-            f"{outcomes['failed_again']:,} failed again and stay pending: see `dlq list` and `dlq dismiss`"
-        )
+    if failed := outcomes["failed_again"]:
+        raise Problem(f"{failed:,} failed again and stay pending: see `dlq list` and `dlq dismiss`")
     return 0
 
 
-async def _survey(
+async def _show_letters(
     clients: Clients, pending: Pending, wanted: Filter, terminal: Terminal
-) -> list[dict[str, object]]:
+) -> list[dict[str, Any]]:
     settings = clients.settings
-    letters: list[dict[str, object]] = [
-        {
-            "reason": letter.reason,
-            "error": letter.message,
-            "age_seconds": round(_age(letter)),
-            "process_instance_id": _instance(letter, settings),
-            **{name: getattr(letter.original, name) for name in ("topic", "partition", "offset")},
-        }
+    letters = [
+        _as_json(letter, settings)
         async for batch in pending.read()
         for letter in batch
         if wanted.selects(letter, settings)
     ]
     headers = ("Reason", "Age", "Letters", "Oldest", "Error of the oldest")
     terminal.table(headers, (group.values() for group in _groups(letters)))
-    hidden = pending.count - len(letters)
-    terminal.say(
-        f"{len(letters):,} pending"
-        + (f", and {hidden:,} more outside the filter." if hidden else ".")
-    )
+    terminal.table(("Instance", "Reason", "Age", "Record"), map(_as_row, letters[:_LETTERS_SHOWN]))
+    summary = f"{len(letters):,} pending"
+    if len(letters) > _LETTERS_SHOWN:
+        summary += f", of which the oldest {_LETTERS_SHOWN} are shown; --json lists all"
+    if hidden := pending.count - len(letters):
+        summary += f", and {hidden:,} more outside the filter"
+    terminal.say(f"{summary}.")
     return letters
+
+
+def _as_json(letter: Letter, settings: Settings) -> dict[str, Any]:
+    original = letter.original
+    return {
+        "reason": letter.reason,
+        "error": letter.message,
+        "age_seconds": round(_age(letter)),
+        "process_instance_id": _instance(letter, settings),
+        "topic": original.topic,
+        "partition": original.partition,
+        "offset": original.offset,
+    }
+
+
+def _as_row(letter: dict[str, Any]) -> tuple[str, ...]:
+    place = f"{letter['topic']} partition {letter['partition']} offset {letter['offset']}"
+    age = duration(letter["age_seconds"])
+    return (letter["process_instance_id"] or "none", letter["reason"], age, place)
 
 
 def _groups(letters: list[dict[str, Any]]) -> list[dict[str, Any]]:
     groups: dict[tuple[str, str], dict[str, Any]] = {}
     for letter in sorted(letters, key=lambda letter: (letter["reason"], -letter["age_seconds"])):
-        reason, seconds = letter["reason"], letter["age_seconds"]
-        age = next(label for label, limit in _AGES if seconds < limit)
+        seconds = letter["age_seconds"]
+        age = next(label for label, limit in _AGES.items() if seconds < limit)
         first = {
-            "reason": reason,
+            "reason": letter["reason"],
             "age": age,
             "letters": 0,
             "oldest": duration(seconds),
             "error": letter["error"],
         }
-        groups.setdefault((reason, age), first)["letters"] += 1
+        groups.setdefault((letter["reason"], age), first)["letters"] += 1
     return list(groups.values())
 
 
 async def _settle(
-    clients: Clients,
-    pending: Pending,
-    wanted: Filter,
-    terminal: Terminal,
-    outcomes: Counter[str],
-    *,
-    replay: bool,
-) -> None:
-    async with clients.cleaner(dry_run=False) as cleaner:
-        with terminal.progress() as progress:
+    clients: Clients, pending: Pending, wanted: Filter, terminal: Terminal, *, replay: bool
+) -> Counter[str]:
+    outcomes: Counter[str] = Counter()
+    cleaner = Cleaner(clients, Planner.under(Warrant(), clients))
+    async with running(cleaner):
+        with terminal.progress() as report_progress:
             async for batch in pending.read():
+                letters = dict(enumerate(batch))
                 selected = {
-                    n: letter
-                    for n, letter in enumerate(batch)
+                    position: letter
+                    for position, letter in letters.items()
                     if wanted.selects(letter, clients.settings)
                 }
                 failed = await _replay(clients, cleaner, selected) if replay else {}
                 # In their old order, so that the first letter in the topic stays the oldest.
                 staying = [
-                    failed.get(n, letter)
-                    for n, letter in enumerate(batch)
-                    if n in failed or n not in selected
+                    failed.get(position, letter)
+                    for position, letter in letters.items()
+                    if position in failed or position not in selected
                 ]
                 await clients.dead_letters.send(staying)
                 outcomes["replayed" if replay else "dismissed"] += len(selected) - len(failed)
                 outcomes.update(failed_again=len(failed), skipped=len(batch) - len(selected))
-                progress("Dead letters", len(batch))
+                report_progress("Dead letters", len(batch))
+    return outcomes
 
 
 async def _replay(
     clients: Clients, cleaner: Cleaner, letters: dict[int, Letter]
 ) -> dict[int, Letter]:
     """Returns those that failed again, each with its new failure."""
-    jobs, failed = {}, {}
-    for number, letter in letters.items():
+    orders = {}
+    failed = {}
+    for position, letter in letters.items():
         try:
-            event = _read(letter, clients.settings)
-            if isinstance(event, SweepRequest):
-                raise RequestRefused(
-                    "a sweep request is not replayed: run `bpm-cleanup sweep`, and dismiss it"
-                )
-            if isinstance(event, End):
-                if event.state is None and not clients.engine:
-                    raise RequestRefused(
-                        "a request is no evidence of an end, and there is no engine.dsn to ask"
-                    )
-                jobs[number] = Job(event, letter.original)
+            if order := _order(letter, clients):
+                orders[position] = order
         except Rejection as rejection:
-            failed[number] = letter.failed(rejection)
+            failed[position] = letter.failed(rejection)
+    receipts: dict[str, Receipt] = {}
 
-    async def log_receipts(settled: list[Job]) -> None:
-        for job in settled:
-            clients.telemetry.log.info("receipt", **job.receipt())
+    async def collect(settled: list[Receipt]) -> None:
+        receipts.update((receipt.instance.id, receipt) for receipt in settled)
 
-    await cleaner.clean(list(jobs.values()), log_receipts)
-    return failed | {
-        n: letters[n].failed(CleanupFailed(job.fault.cause)) for n, job in jobs.items() if job.fault
-    }
+    if orders:
+        await cleaner.clean(list(orders.values()), "replay", collect)
+    for position, order in orders.items():
+        receipt = receipts[order.id]
+        log_receipts(clients.telemetry, [(receipt, letters[position].original)])
+        if receipt.rejection:
+            failed[position] = letters[position].failed(receipt.rejection)
+    return failed
 
 
-def _read(letter: Letter, settings: Settings) -> End | Start | SweepRequest | None:
+def _order(letter: Letter, clients: Clients) -> Instance | None:
+    event = _read(letter, clients.settings)
+    if isinstance(event, SweepRequest):
+        raise RequestRefused(
+            "a sweep request is not replayed: run `bpm-cleanup sweep`, and dismiss it"
+        )
+    if not isinstance(event, Instance):
+        return None
+    if not clients.engine and event.state is None:
+        raise RequestRefused(
+            "a request is no evidence of an end, and there is no engine.dsn to ask"
+        )
+    return event if clients.engine or event.state in clients.settings.cleanup.states else None
+
+
+def _read(letter: Letter, settings: Settings) -> Instance | Start | SweepRequest | None:
     original = letter.original
     if original.topic == settings.kafka.topic:
-        return read_history(original, settings.cleanup.states)
+        return read_history(original, time.time())
     if original.topic == settings.kafka.request_topic:
         return read_request(original)
     raise UnreadableRecord("it came from neither kafka.topic nor kafka.request-topic")
@@ -195,7 +215,7 @@ def _read(letter: Letter, settings: Settings) -> End | Start | SweepRequest | No
 
 def _instance(letter: Letter, settings: Settings) -> str | None:
     with suppress(Rejection):
-        if isinstance(event := _read(letter, settings), End):
+        if isinstance(event := _read(letter, settings), Instance):
             return event.id
     return None
 

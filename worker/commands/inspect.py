@@ -1,138 +1,149 @@
 """`inspect`: is this process's data gone?"""
 
+import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
-from functools import partial
+from pathlib import Path
+from typing import Any
 
-from worker.cleanup.key_eraser import find_named
-from worker.cleanup.object_eraser import PERMANENT
+from worker.commands.display import timestamp
+from worker.commands.files import writing
 from worker.commands.id_file import parse_id
 from worker.commands.runtime import connected
+from worker.erasure.inspection import Inspection, inspect_trees
 from worker.invocation import Invocation
-from worker.rules.ids import InstanceId
-from worker.rules.names import START_KINDS, Kind, index_set, why_kept
-from worker.stores.redis import keys
-from worker.stores.redis.node import Node
-from worker.stores.s3.listing import list_instances
-from worker.stores.s3.pages import Entry
+from worker.rules.facts import Instance
+from worker.rules.plans import Step
+from worker.rules.verdicts import EXPLANATIONS, Action
+from worker.stores.journal.receipts import StoredReceipt
+from worker.sweep.plan_file import stores_of
 from worker.terminal import Terminal
-from worker.wiring import Clients
 
-_RUNNING = "the instance, or a child of it, still runs"
-
-
-@dataclass
-class Item:
-    store: str
-    kind: Kind
-    name: str
-    bytes: int | None
-    kept_because: str | None
+_MEANINGS = {
+    "erased": "It has ended, and nothing of its tree is stored.",
+    "running": "It, or another instance of its tree, still runs.",
+    "waiting": "It has ended, and some of its data waits to be deleted.",
+    "held": "A legal hold keeps its data.",
+    "stored": "Data is stored under its id, and nothing is under way to delete it.",
+    "unknown": "No source knows this id, and no name holds it. That is no proof of an erasure.",
+}
+_FREE_NAMES = "keys that a process author named freely, unless cleanup.key-patterns covers them"
 
 
-@dataclass
-class Report:
-    process_instance_id: InstanceId
-    running: bool | None
-    """None without an engine."""
-    items: list[Item] = field(default_factory=list)
-    cannot_trace: list[str] = field(default_factory=list)
-
-
-async def inspect(invocation: Invocation, terminal: Terminal, given: Sequence[str]) -> int:
-    ids = [parse_id(text, f"argument {number}") for number, text in enumerate(given, 1)]
+async def inspect(
+    invocation: Invocation, terminal: Terminal, given: Sequence[str], html: Path | None
+) -> int:
+    ids = [str(parse_id(text, f"argument {number}")) for number, text in enumerate(given, 1)]
     async with connected(invocation, "redis", "ceph") as clients:
-        running = await clients.engine.running(ids) if clients.engine else None
-        reports = {
-            str(id_): Report(id_, None if running is None else id_ in running) for id_ in ids
-        }
-        with terminal.progress() as progress:
-            progress("Searching Redis and the bucket", 0)
-            await _add_keys(clients, reports)
-            await _add_objects(clients, reports)
-    for report in reports.values():
-        if not any(item.kind in START_KINDS for item in report.items):
-            report.cannot_trace.append(
-                "start forms and messages name no instance; a sweep finds any that are left"
-            )
-        report.cannot_trace.append(
-            "keys that a process author named freely, unless cleanup.key-patterns covers them"
-        )
-        _show(terminal, report)
-    terminal.result({"instances": [asdict(report) for report in reports.values()]})
+        with terminal.progress() as report_progress:
+            report_progress("Searching Redis and the bucket", 0)
+            inspections = await inspect_trees(clients, list(dict.fromkeys(ids)))
+    document: dict[str, Any] = {
+        "inspected_at": timestamp(time.time()),
+        "stores": stores_of(clients.settings),
+        "instances": [_as_json(one, has_engine=bool(clients.engine)) for one in inspections],
+    }
+    for instance in document["instances"]:
+        _show(terminal, instance)
+    if html:
+        from worker.pages import inspect_page  # its template engine is slow to load
+
+        with writing(html) as file:
+            file.write(inspect_page(document))
+        terminal.say(f"Wrote {html}.")
+    terminal.result(document)
     return 0
 
 
-async def _add_keys(clients: Clients, reports: dict[str, Report]) -> None:
-    ownership = clients.ownership
-    named = await clients.redis.durably(
-        "inspect", partial(find_named, ownership=ownership, instances=reports)
-    )
-    for variable in await clients.engine.start_variables(reports) if clients.engine else ():
-        named[variable.instance].update(
-            filter(None, [ownership.start_key(variable.name, variable.text)])
+def _as_json(inspection: Inspection, *, has_engine: bool) -> dict[str, Any]:
+    sweep = inspection.covering_sweep
+    return {
+        "process_instance_id": inspection.instance.id,
+        "verdict": inspection.verdict,
+        "meaning": _MEANINGS[inspection.verdict],
+        "running": inspection.verdict == "running" if has_engine else None,
+        "root": inspection.members[0].id,
+        "holds": inspection.holds if inspection.verdict != "unknown" else [],
+        "tree": [_member(one, inspection.receipts.get(one.id)) for one in inspection.members],
+        "items": [_item(step) for step in inspection.steps],
+        "cannot_trace": _untraceable(inspection),
+        "sweep": sweep and {"number": sweep.number, "finished_at": timestamp(sweep.finished_at)},
+    }
+
+
+def _member(instance: Instance, receipt: StoredReceipt | None) -> dict[str, Any]:
+    return {
+        "process_instance_id": instance.id,
+        "parent": instance.parent,
+        "definition": instance.definition,
+        "state": instance.state,
+        "running": instance.running,
+        "receipt": receipt
+        and {
+            "ended_at": timestamp(instance.ended_at),
+            "erased_at": None if receipt.waits else timestamp(receipt.erased_at),
+            "erased_by": receipt.erased_by,
+            "counts": receipt.counts,
+            "left": [EXPLANATIONS[wait] for wait in receipt.waits],
+            "start_data_traced": None if instance.is_child else receipt.start_traced,
+        },
+    }
+
+
+def _item(step: Step) -> dict[str, Any]:
+    finding, decision = step
+    return {
+        "store": finding.store,
+        "kind": finding.kind,
+        "name": finding.name,
+        "bytes": finding.size,
+        "action": decision.action,
+        "kept_because": None if decision.action is Action.DELETE else decision.why,
+    }
+
+
+def _untraceable(inspection: Inspection) -> list[str]:
+    if inspection.start_traced:
+        return [_FREE_NAMES]
+    sweep = inspection.covering_sweep
+    covered = "no sweep has covered them yet"
+    if sweep:
+        covered = f"the sweep of {timestamp(sweep.finished_at)} covered them"
+        if unexplained := sweep.summary["redis"]["unexplained"]:
+            covered += f", unless they were among the {unexplained:,} unexplained keys that it left"
+    return [
+        f"start forms and messages name no instance, and none was traced; {covered}",
+        _FREE_NAMES,
+    ]
+
+
+def _show(terminal: Terminal, instance: dict[str, Any]) -> None:
+    terminal.say(f"{instance['process_instance_id']}: {instance['verdict']}. {instance['meaning']}")
+    if instance["holds"]:
+        terminal.say(f"Holds: {', '.join(map(str, instance['holds']))}")
+    if instance["verdict"] != "unknown":
+        headers = ("Instance", "Definition", "State", "Ended", "Erased", "By", "Deleted", "Left")
+        terminal.table(headers, map(_member_row, instance["tree"]))
+        terminal.table(
+            ("Store", "Kind", "Name", "Bytes", "Plan"), map(_item_row, instance["items"])
         )
-    sets = await clients.redis.call("inspect", partial(keys.index_members, instances=list(reports)))
-    for (instance, report), members in zip(reports.items(), sets, strict=True):
-        names = sorted({*named[instance], *(members or ()), index_set(instance)})
-        sizes = await clients.redis.call("inspect", partial(_sizes, names=names))
-        for key, size in sizes.items():
-            claim = ownership.keys.claim(key)
-            kept = (
-                _RUNNING
-                if report.running
-                else why_kept(key, claim, report.process_instance_id, is_root=False)
-            )
-            report.items.append(Item("redis", claim.kind, key, size, kept))
-
-
-async def _sizes(node: Node, names: list[str]) -> dict[str, int | None]:
-    """Of the keys that exist. A size is None where the ACL hides it."""
-    exists = await node.pipeline((("EXISTS", key) for key in names), ("NOPERM",))
-    sizes = await node.pipeline((("MEMORY", "USAGE", key) for key in names), ("NOPERM",))
-    return {key: size for key, found, size in zip(names, exists, sizes, strict=True) if found}
-
-
-async def _add_objects(clients: Clients, reports: dict[str, Report]) -> None:
-    seen = set()  # users' patterns may overlap
-
-    async def add(entries: list[Entry]) -> None:
-        for entry in entries:
-            kind, owner = clients.ownership.objects.claim(entry.key)
-            if (report := reports.get(owner)) and entry not in seen:
-                seen.add(entry)
-                kept = PERMANENT if kind is Kind.PERMANENT else _RUNNING if report.running else None
-                report.items.append(Item("ceph", kind, entry.key, entry.size, kept))
-
-    for pattern in clients.ownership.object_patterns:
-        await list_instances(
-            clients.s3, pattern, [report.process_instance_id for report in reports.values()], add
-        )
-
-
-def _show(terminal: Terminal, report: Report) -> None:
-    state = {
-        True: "running",
-        False: "not running",
-        None: "not known to run or not (no engine.dsn)",
-    }[report.running]
-    stored = (
-        f"{len(report.items):,} items stored" if report.items else "nothing is stored under its id"
-    )
-    terminal.say(f"{report.process_instance_id}: {state}; {stored}")
-    terminal.table(
-        ("Store", "Kind", "Name", "Bytes", "A purge would"),
-        (
-            (
-                item.store,
-                item.kind,
-                item.name,
-                item.bytes or 0,
-                f"keep: {item.kept_because}" if item.kept_because else "delete",
-            )
-            for item in report.items
-        ),
-    )
-    for gap in report.cannot_trace:
-        terminal.say(f"  Cannot be traced: {gap}")
+        for gap in instance["cannot_trace"]:
+            terminal.say(f"Cannot be traced: {gap}.")
     terminal.say("")
+
+
+def _member_row(member: dict[str, Any]) -> list[str]:
+    receipt = member["receipt"] or {}
+    counts = ", ".join(f"{count:,} {kind}" for kind, count in receipt.get("counts", {}).items())
+    return [
+        member["process_instance_id"],
+        member["definition"] or "",
+        "running" if member["running"] else member["state"] or "not known",
+        *(receipt.get(column) or "" for column in ("ended_at", "erased_at", "erased_by")),
+        counts,
+        "; ".join(receipt.get("left", ())),
+    ]
+
+
+def _item_row(item: dict[str, Any]) -> tuple[object, ...]:
+    plan = ": ".join(filter(None, (item["action"], item["kept_because"])))
+    return (item["store"], item["kind"], item["name"], item["bytes"], plan)

@@ -1,27 +1,25 @@
 """`migrate`: move forms and messages from the old bucket into Redis."""
 
-import asyncio
 import re
 
+from worker.commands.preflight import prepare_to_delete, prepare_to_look
 from worker.commands.runtime import connected
 from worker.errors import BadUsage, Problem, Refusal
 from worker.invocation import Invocation
-from worker.migration.migrator import LARGEST_OBJECT, Migrator
+from worker.migration.migrator import LARGEST_OBJECT, Migrator, Tally
 from worker.settings.values import BUCKET_NAME
-from worker.sweep.liveness import Liveness
-from worker.sweep.planner import protect_indexed
-from worker.sweep.proof import ask_engine, doubt_about_start_keys
 from worker.terminal import Terminal
 from worker.wiring import Clients
 
 _OUTCOMES = {
-    "to_copy": "needed, and to be copied unless Redis has them",
+    "to_copy": "to be copied, unless Redis has them",
     "copied": "copied",
     "already_in_redis": "already in Redis, and left as they are there",
     "deleted": "verified in Redis, and deleted from the bucket",
     "differs_in_redis": "different in Redis, so kept in the bucket",
-    "dead": "of no running instance, so not copied",
-    "dead_deleted": "of no running instance, and deleted",
+    "dead": "of instances that have ended, so not copied",
+    "dead_deleted": "of instances that have ended, and deleted",
+    "vetoed": "under a hold or a pause, or in use again, so kept in the bucket",
     "unrecognised": "not named like a form or a message; kept",
     "unreadable": "not a form's or a message's JSON; kept",
     "too_large": f"over {LARGEST_OBJECT // 2**20} MiB; kept",
@@ -34,93 +32,75 @@ async def migrate(
     invocation: Invocation,
     terminal: Terminal,
     bucket: str,
-    grace: float | None,
     *,
     delete_after: bool,
     delete_dead: bool,
-    force: bool,
 ) -> int:
     if not re.fullmatch(BUCKET_NAME, bucket):
         raise BadUsage("--from-bucket: a bucket name has letters, digits, . _ and - only")
     blocks = ["redis", "ceph.http-endpoint", "ceph.access-key", "ceph.secret-key"]
-    blocks += ["engine", *([] if force else ["kafka"])] if delete_dead else []
+    if delete_dead:
+        blocks.append("engine")
     async with connected(invocation, *blocks) as clients:
         terminal.require_consent()
-        liveness = await _liveness(clients, check_current=False) if clients.engine else None
-        migrator = Migrator(
-            clients.bucket(bucket),
-            clients.redis,
-            clients.ownership,
-            liveness,
-            clients.settings.ceph.delete_batch_size,
-        )
-        counts = migrator.tally.counts
+        if (delete_after or delete_dead) and not terminal.dry_run:
+            await prepare_to_delete(clients)
+            trusts_engine = bool(clients.engine)
+        else:
+            trusts_engine = await _engine_matches(clients, terminal)
+        migrator = Migrator(clients, clients.bucket(bucket), trusts_engine)
+        tally = migrator.tally
         with terminal.progress() as progress:
             await migrator.survey(progress)
-        counts["to_copy"] = len(migrator.needed)
+        tally.counts["to_copy"] = len(migrator.needed)
         try:
             if not terminal.dry_run:
-                if terminal.will_ask:
-                    _show(terminal, migrator)
-                deletions = {"the copied objects": delete_after, "the dead ones": delete_dead}
-                terminal.confirm(
-                    ", and delete ".join(["Copy to Redis", *filter(deletions.get, deletions)]) + "?"
-                )
-                del counts["to_copy"]
-                with terminal.progress() as progress:
-                    await migrator.copy(progress, delete_after=delete_after)
-                if delete_dead and migrator.dead:
-                    await _delete_dead(clients, terminal, migrator, grace, force=force)
+                await _move(migrator, terminal, delete_after=delete_after, delete_dead=delete_dead)
         finally:
-            _show(terminal, migrator)
-            examples = {
-                outcome: migrator.tally.examples[outcome]
-                for outcome in (*_FAILURES, "unrecognised", "differs_in_redis", "dead")
-                if counts[outcome]
-            }
-            terminal.result({"dry_run": terminal.dry_run, "counts": +counts, "examples": examples})
-    if failed := sum(counts[outcome] for outcome in _FAILURES):
+            _show(terminal, tally)
+            examples = {outcome: names for outcome, names in tally.examples.items() if names}
+            terminal.result(
+                {"dry_run": terminal.dry_run, "counts": +tally.counts, "examples": examples}
+            )
+    if failed := sum(tally.counts[outcome] for outcome in _FAILURES):
         raise Problem(f"{failed:,} objects could not be moved, and are still in the bucket")
     return 0
 
 
-async def _delete_dead(
-    clients: Clients, terminal: Terminal, migrator: Migrator, grace: float | None, *, force: bool
+async def _engine_matches(clients: Clients, terminal: Terminal) -> bool:
+    """Copying is safe whatever the engine is, so a mismatch only means that all is copied."""
+    if not clients.engine:
+        return False
+    try:
+        await prepare_to_look(clients)
+    except Refusal as mismatch:
+        terminal.say(f"Warning: everything is copied, because {mismatch}.")
+        return False
+    return True
+
+
+async def _move(
+    migrator: Migrator, terminal: Terminal, *, delete_after: bool, delete_dead: bool
 ) -> None:
-    """On the sweep's terms: a wait after the listing, a new snapshot, and proof."""
-    grace = clients.settings.sweep.grace if grace is None else grace
-    assert migrator.liveness
-    foreign = doubt_about_start_keys(
-        "the old bucket", migrator.start_keys_held, len(migrator.liveness.start_keys)
-    )
-    if foreign and not force:
-        raise Refusal(
-            f"no dead object was deleted: {foreign}. If the engine is right, --force waives the proof"
-        )
+    if terminal.will_ask:
+        _show(terminal, migrator.tally)
+    question = "Copy to Redis"
+    if delete_after:
+        question += ", and delete the copied objects"
+    if delete_dead:
+        question += ", and delete the dead ones"
+    terminal.confirm(f"{question}?")
+    del migrator.tally.counts["to_copy"]
     with terminal.progress() as progress:
-        progress(f"Waiting {grace:g} s for instances that are starting", 0)
-        await asyncio.sleep(grace)
-        await migrator.delete_dead(await _liveness(clients, check_current=not force), progress)
+        await migrator.copy(progress, delete_after=delete_after)
+        if delete_dead:
+            await migrator.delete_dead(progress)
 
 
-async def _liveness(clients: Clients, *, check_current: bool) -> Liveness:
-    assert clients.engine
-    liveness, stale = await ask_engine(
-        clients.engine, clients.ownership, clients.kafka if check_current else None, clients.retrier
-    )
-    if stale:
-        raise Refusal(
-            f"no dead object was deleted: {stale}. If the engine is right, --force waives the proof"
-        )
-    await protect_indexed(clients.redis, clients.ownership, liveness)
-    return liveness
-
-
-def _show(terminal: Terminal, migrator: Migrator) -> None:
-    counts, examples = migrator.tally.counts, migrator.tally.examples
+def _show(terminal: Terminal, tally: Tally) -> None:
     rows = [
-        (counts[name], text, next(iter(examples[name]), ""))
-        for name, text in _OUTCOMES.items()
-        if counts[name]
+        (tally.counts[outcome], text, next(iter(tally.examples[outcome]), ""))
+        for outcome, text in _OUTCOMES.items()
+        if tally.counts[outcome]
     ]
     terminal.table(("Objects", "Outcome", "Such as"), rows or [(0, "the bucket is empty", "")])

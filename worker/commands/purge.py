@@ -1,23 +1,34 @@
 """`purge`: clean the given instances now."""
 
-import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from worker.cleanup.job import Job
+from worker.commands.files import reading
 from worker.commands.id_file import LARGEST_FILE, parse_id, read_ids
+from worker.commands.preflight import prepare_to_delete, prepare_to_look, refuse_permanent_bucket
 from worker.commands.runtime import connected
+from worker.erasure.cleaner import Cleaner, Cleans, clean_ids
+from worker.erasure.planner import Planner
+from worker.erasure.rehearsal import Rehearsal
 from worker.errors import BadUsage, Problem, Refusal
 from worker.invocation import Invocation
 from worker.rules.chunks import chunks
-from worker.rules.events import End
-from worker.rules.ids import InstanceId
-from worker.stores.bucket_check import refuse_permanent_bucket
+from worker.rules.facts import Warrant
+from worker.rules.ids import is_id
+from worker.rules.receipts import Receipt
 from worker.terminal import Terminal
 from worker.wiring import Clients
+
+_FAILURES = {
+    "dead_lettered": "could not be cleaned",
+    "still_running": "still run, or have children that do",
+    "waiting": "are under a hold or a pause",
+    "unknown": "are unknown: nothing shows that they have ended. Check that they are process "
+    "instance ids of this registry",
+}
 
 
 async def purge(
@@ -28,82 +39,95 @@ async def purge(
     *,
     force: bool,
 ) -> int:
-    ids = [parse_id(text, f"argument {number}") for number, text in enumerate(given, 1)]
-    ids = list(dict.fromkeys(ids + (read_ids(_content(file)) if file else [])))
-    if not ids:
-        raise BadUsage("no ids: give them as arguments, or with --from FILE")
+    ids = _read_ids(given, file)
     async with connected(invocation, "redis", "ceph") as clients:
         if not clients.engine and not force:
             raise Refusal(
-                "without engine.dsn nothing shows that these instances have ended, and an exported list is "
-                "usually of running ones: set engine.dsn, or add --force"
+                "without engine.dsn nothing shows that these instances have ended, and an "
+                "exported list is usually of running ones: set engine.dsn. Without it, only "
+                "--force purges, and that deletes the data of a running instance too"
             )
         terminal.require_consent()
-        await refuse_permanent_bucket(clients.s3, clients.ownership)
-        if not terminal.yes or terminal.dry_run:
-            jobs = await _clean(clients, terminal, ids, dry_run=True)
+        await (prepare_to_look if terminal.dry_run else prepare_to_delete)(clients)
+        await refuse_permanent_bucket(clients, pause=not terminal.dry_run)
+        warrant = Warrant(obeys_periods=False, forced=frozenset(ids if force else ()))
+        planner = Planner.under(warrant, clients)
+        ids = await _with_their_trees(planner, ids)
+        if terminal.dry_run or terminal.will_ask:
+            receipts = await _clean(clients, terminal, Rehearsal(clients, planner), ids, "")
+            _show(terminal, "Would delete", receipts)
         if not terminal.dry_run:
             terminal.confirm("Delete this data?")
-            jobs = await _clean(clients, terminal, ids, dry_run=False)
-    outcomes = Counter(job.outcome for job in jobs)
+            by = "force" if force else "purge"
+            receipts = await _clean(clients, terminal, Cleaner(clients, planner), ids, by)
+            _show(terminal, "Deleted", receipts)
     if terminal.as_json:
-        terminal.result({"dry_run": terminal.dry_run, "instances": [_receipt(job) for job in jobs]})
-    if outcomes["dead_lettered"]:
-        raise Problem(f"{outcomes['dead_lettered']:,} of the instances could not be cleaned")
-    if outcomes["still_running"]:
-        raise Refusal(
-            f"{outcomes['still_running']:,} of the instances still run, and were left alone"
-        )
+        terminal.result({"dry_run": terminal.dry_run, "instances": list(map(_as_json, receipts))})
+    outcomes: Counter[str] = Counter(receipt.outcome for receipt in receipts)
+    if not clients.engine:
+        del outcomes["unknown"]  # nothing remembers an earlier purge, and a second is no failure
+    if failures := [
+        f"{outcomes[name]:,} {text}" for name, text in _FAILURES.items() if outcomes[name]
+    ]:
+        raise Problem(f"of {len(receipts):,} instances, {'; '.join(failures)}")
     return 0
 
 
-def _content(file: Path) -> bytes:
-    try:
-        with sys.stdin.buffer if str(file) == "-" else file.open("rb") as stream:
-            return stream.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise BadUsage(f"cannot read {file}: {error.strerror}") from None
+def _read_ids(given: Sequence[str], file: Path | None) -> list[str]:
+    ids = [parse_id(text, f"argument {number}") for number, text in enumerate(given, 1)]
+    if file:
+        with reading(file) as stream:
+            ids += read_ids(stream.read(LARGEST_FILE + 1))
+    if not ids:
+        raise BadUsage("no ids: give them as arguments, or with --from FILE")
+    return list(dict.fromkeys(map(str, ids)))
+
+
+async def _with_their_trees(planner: Planner, ids: list[str]) -> list[str]:
+    """The ids, followed by the other members of those that are roots and have ended."""
+    members: list[str] = []
+    for chunk in chunks(ids, 20_000):
+        facts = await planner.finder.whole_trees(chunk)
+        for instance in map(facts.instances.__getitem__, chunk):
+            if not instance.is_child and not instance.running and facts.has_ended(instance):
+                members += filter(is_id, facts.trees[instance.id].members)
+    return list(dict.fromkeys(ids + members))
 
 
 async def _clean(
-    clients: Clients, terminal: Terminal, ids: list[InstanceId], *, dry_run: bool
-) -> list[Job]:
-    # Dated back, because an operator who purges means now, whatever `cleanup.delay` is.
-    ended_at = time.time() - clients.settings.cleanup.delay
-    jobs = [Job(End(instance, ended_at), dry_run=dry_run) for instance in ids]
-    async with clients.cleaner(dry_run=dry_run) as cleaner:
-        with terminal.progress() as progress:
-            step = f"{'Planning' if dry_run else 'Purging'} {len(ids):,} instances"
-            progress(step, 0)
+    clients: Clients, terminal: Terminal, cleaner: Cleans, ids: list[str], by: str
+) -> list[Receipt]:
+    receipts: dict[str, Receipt] = {}
+    with terminal.progress() as report_progress:
+        step = f"Going through {len(ids):,} instances"
+        report_progress(step, 0)
 
-            async def settle(settled: list[Job]) -> None:
-                progress(step, len(settled))
+        async def collect(settled: list[Receipt]) -> None:
+            receipts.update((receipt.instance.id, receipt) for receipt in settled)
+            report_progress(step, len(settled))
 
-            # In id order, so that each batch is one range of the bucket.
-            for chunk in chunks(
-                sorted(jobs, key=lambda job: job.end.id), clients.settings.cleanup.max_in_flight
-            ):
-                await cleaner.clean(chunk, settle)
-    _show(terminal, jobs, dry_run=dry_run)
-    return jobs
+        # In id order, so that each batch is one range of the bucket.
+        await clean_ids(cleaner, clients, sorted(ids), by, collect)
+    return [receipts[id_] for id_ in ids]
 
 
-def _show(terminal: Terminal, jobs: list[Job], *, dry_run: bool) -> None:
-    ended = [job for job in jobs if not job.running]
-    keys, objects = sum(job.keys for job in ended), sum(job.objects for job in ended)
-    verb = "Would delete" if dry_run else "Deleted"
-    terminal.say(f"{verb} {keys:,} keys and {objects:,} objects of {len(ended):,} instances.")
-    left: dict[str, list[str]] = {}
-    for job in jobs:
-        for reason in (*job.left(), *(job.fault[:1] if job.fault else ())):
-            left.setdefault(reason, []).append(job.end.id)
-    terminal.table(
-        ("Left, because", "Instances", "Such as"),
-        ((why, len(ids), ids[0]) for why, ids in left.items()),
-    )
+def _show(terminal: Terminal, verb: str, receipts: list[Receipt]) -> None:
+    keys = sum(receipt.keys for receipt in receipts)
+    objects = sum(receipt.objects for receipt in receipts)
+    instances = sum(bool(receipt.counts) for receipt in receipts)
+    terminal.say(f"{verb} {keys:,} keys and {objects:,} objects of {instances:,} instances.")
+    left: dict[str, list[str]] = defaultdict(list)
+    for receipt in receipts:
+        prefix = "Unknown: " if receipt.outcome == "unknown" else ""
+        for reason in receipt.reasons_left():
+            left[prefix + reason].append(receipt.instance.id)
+    rows = ((reason, len(ids), ids[0]) for reason, ids in left.items())
+    terminal.table(("Left, because", "Instances", "Such as"), rows)
 
 
-def _receipt(job: Job) -> dict[str, Any]:
-    receipt = job.receipt()
-    del receipt["state"], receipt["seconds_since_end"]  # only a history record tells these
-    return receipt | ({"outcome": "failed"} if job.fault else {})
+def _as_json(receipt: Receipt) -> dict[str, Any]:
+    document = receipt.as_json(time.time())
+    del document["seconds_since_end"]
+    if document["outcome"] == "dead_lettered":
+        document["outcome"] = "failed"  # a purge writes no dead letter
+    return document

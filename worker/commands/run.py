@@ -9,7 +9,7 @@ from importlib.metadata import version
 from worker.commands.runtime import as_problem, on_signals, scrubbed_errors, telemetry_for
 from worker.errors import BadUsage, Problem, first_leaf
 from worker.invocation import Invocation
-from worker.service import Service
+from worker.service.tasks import Service
 from worker.settings import LiveSettings, Settings, load
 from worker.settings.model import PREFIX
 from worker.telemetry import Telemetry
@@ -56,13 +56,10 @@ async def _serve(
         async with (
             serving(live.current.http, telemetry),
             assembled(live, telemetry, timeouts, retry_timeout=None) as clients,
-            clients.cleaner(dry_run=dry_run) as cleaner,
             asyncio.TaskGroup() as tasks,
         ):
             following = tasks.create_task(_follow_edits(live, telemetry, timeouts.settings_poll))
-            service = Service(
-                clients, cleaner, lambda: live.current.sweep, dry_run=dry_run, sweeps=sweeps
-            )
+            service = Service(clients, dry_run=dry_run, sweeps=sweeps)
             await service.run(stop)
             following.cancel()
 

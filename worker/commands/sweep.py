@@ -1,56 +1,165 @@
-"""`sweep`: one sweep, now."""
+"""`sweep`: one sweep now, a plan for review, or a reviewed plan."""
 
+import sys
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import TextIO
+
+from worker.commands.display import displayed
+from worker.commands.files import is_stream, reading, writing
+from worker.commands.preflight import prepare_to_look
 from worker.commands.runtime import connected
 from worker.errors import Problem, Refusal
 from worker.invocation import Invocation
-from worker.sweep.plan import Plan
-from worker.terminal import Terminal
+from worker.rules.plans import Status
+from worker.sweep import plan_file, reviewed, sweeper
+from worker.sweep.summary import STORES, Summary
+from worker.terminal import Terminal, size
+from worker.wiring import Clients
 
 
 async def sweep(
-    invocation: Invocation, terminal: Terminal, grace: float | None, *, force: bool
+    invocation: Invocation,
+    terminal: Terminal,
+    grace: float | None,
+    plan_out: Path | None,
+    plan_in: Path | None,
 ) -> int:
-    async with connected(
-        invocation, "redis", "ceph", "engine", *(() if force else ("kafka",))
-    ) as clients:
-        terminal.require_consent()
-        assert clients.engine
-        sweeper = clients.sweeper(clients.engine)
-        with terminal.progress() as progress:
-            grace = clients.settings.sweep.grace if grace is None else grace
-            plan = await sweeper.plan(grace, force=force, progress=progress)
-        _show(terminal, plan)
-        if not terminal.dry_run and (plan.redis.may_delete or plan.ceph.may_delete):
-            terminal.confirm("Delete the dead data?")
-            with terminal.progress() as progress:
-                await sweeper.carry_out(plan, progress)
-            terminal.say(f"Deleted {plan.redis.deleted:,} keys and {plan.ceph.deleted:,} objects.")
-    terminal.result({"dry_run": terminal.dry_run, **plan.summary()})
-    if refusals := [
-        f"nothing deleted from {name}: {store.refusal}"
-        for name, store in plan.stores.items()
-        if store.refusal
-    ]:
-        advice = (
-            ""
-            if plan.bucket_is_permanent
-            else ". Check engine.dsn; if it is right, --force waives the proof"
-        )
-        raise Refusal("; ".join(refusals) + advice)
-    if plan.ceph.failed:
-        raise Problem(
-            f"{plan.ceph.failed:,} objects could not be deleted: check for object lock with `doctor`"
-        )
+    async with connected(invocation, "kafka", "redis", "ceph", "engine") as clients:
+        grace = clients.settings.sweep.grace if grace is None else grace
+        if plan_out:
+            summary = await _write_plan(clients, terminal, grace, plan_out)
+        elif plan_in:
+            summary = await _apply_plan(clients, terminal, plan_in)
+        else:
+            summary = await _sweep(clients, terminal, grace)
+    terminal.result(
+        {
+            "dry_run": terminal.dry_run or bool(plan_out),
+            "stores": plan_file.stores_of(clients.settings),
+            **summary.as_json(),
+            "groups": summary.groups(),
+        }
+    )
+    if summary.refusal:
+        raise Refusal(f"nothing was deleted: {summary.refusal}")
+    if summary.failed.total():
+        raise Problem("some objects could not be deleted: check for object lock with `doctor`")
     return 0
 
 
-def _show(terminal: Terminal, plan: Plan) -> None:
-    rows: list[tuple[str, str, int, str]] = []
-    for name, store in plan.stores.items():
-        action = "refused" if store.refusal else "delete"
-        rows += [(name, kind, count, action) for kind, count in sorted(store.dead.items())]
-        rows += [
-            (name, "in use", store.live, "keep"),
-            (name, "unrecognised", store.unrecognised, "keep"),
-        ]
-    terminal.table(("Store", "Kind", "Names", "Plan"), rows)
+async def _sweep(clients: Clients, terminal: Terminal, grace: float) -> Summary:
+    terminal.require_consent()
+    if refusal := await _why_not(clients, may_delete=not terminal.dry_run):
+        return Summary(refusal=refusal)
+    with displayed(terminal) as display:
+        found = await sweeper.plan_sweep(clients, display, grace)
+    _show_plan(clients, terminal, found.summary)
+    if found.summary.count(Status.UNEXPLAINED):
+        terminal.say("Unexplained names go only by a reviewed plan: see `sweep --plan-out FILE`.")
+    if not terminal.dry_run:
+        _confirm(clients, terminal, found.summary)
+        with displayed(terminal) as display:
+            await sweeper.carry_out(clients, display, found)
+        _show_result(terminal, found.summary)
+    return found.summary
+
+
+async def _write_plan(clients: Clients, terminal: Terminal, grace: float, path: Path) -> Summary:
+    if refusal := await _why_not(clients, may_delete=False):
+        return Summary(refusal=refusal)
+    with writing(path) as file, redirect_stdout(sys.stderr if is_stream(path) else sys.stdout):
+        summary = await _plan_into(clients, terminal, grace, file)
+        _show_plan(clients, terminal, summary)
+        if not summary.refusal:
+            names = summary.count(Status.DEAD) + summary.count(Status.UNEXPLAINED)
+            terminal.say(
+                f"The plan lists {names:,} names. Read it, remove the lines of those that must "
+                f"stay, and run `sweep --apply {'FILE' if is_stream(path) else path}`."
+            )
+    return summary
+
+
+async def _plan_into(clients: Clients, terminal: Terminal, grace: float, file: TextIO) -> Summary:
+    plan_file.write_header(file, plan_file.stores_of(clients.settings))
+    with displayed(terminal) as display:
+        write_page = partial(plan_file.write_page, file)
+        found = await sweeper.plan_sweep(clients, display, grace, write_page)
+    if not found.shows_legal_evidence:
+        found.summary.refusal = None  # a reviewed plan is what data that came back calls for
+    return found.summary
+
+
+async def _apply_plan(clients: Clients, terminal: Terminal, path: Path) -> Summary:
+    terminal.require_consent()
+    with reading(path) as file:
+        plan = plan_file.read(file)
+    stores = plan_file.stores_of(clients.settings)
+    if others := [name for name in stores if plan.stores.get(name) != stores[name]]:
+        made_for = ", ".join(
+            f"{name} {plan.stores.get(name)}, not {stores[name]}" for name in others
+        )
+        return Summary(refusal=f"the plan was made for other stores: {made_for}")
+    if refusal := await _why_not(clients, may_delete=not terminal.dry_run):
+        return Summary(refusal=refusal)
+    with displayed(terminal) as display:
+        application = await reviewed.check_plan(clients, display, plan)
+    summary = application.summary
+    _show_plan(clients, terminal, summary)
+    if spared := summary.names.total() - summary.count(Status.DEAD):
+        terminal.say(f"{spared:,} of the plan's names stay, as they are now in use or held.")
+    if not terminal.dry_run:
+        _confirm(clients, terminal, summary)
+        with displayed(terminal) as display:
+            await reviewed.apply_plan(clients, display, application)
+        _show_result(terminal, summary)
+    return summary
+
+
+async def _why_not(clients: Clients, *, may_delete: bool) -> str | None:
+    if may_delete:
+        return await sweeper.why_not_to_sweep(clients)
+    try:
+        await prepare_to_look(clients)
+    except Refusal as mismatch:
+        return str(mismatch)
+    return None
+
+
+def _show_plan(clients: Clients, terminal: Terminal, summary: Summary) -> None:
+    stores = plan_file.stores_of(clients.settings)
+    terminal.say(
+        f"Redis {stores['redis']}, bucket {stores['bucket']} at {stores['ceph']}, "
+        f"engine {stores['engine']}"
+    )
+    columns = ("status", "store", "kind", "definition")
+    rows = (
+        (*(row[column] or "" for column in columns), row["names"], size(row["bytes"]))
+        for row in summary.groups()
+    )
+    terminal.table(("Status", "Store", "Kind", "Definition", "Names", "Size"), rows)
+    terminal.say(", ".join(f"{summary.count(status):,} {status}" for status in Status) + ".")
+    for warning in summary.warnings:
+        terminal.say(f"Warning: {warning}.")
+
+
+def _confirm(clients: Clients, terminal: Terminal, summary: Summary) -> None:
+    total = summary.count(Status.DEAD)
+    if total and not summary.refusal:
+        stores = plan_file.stores_of(clients.settings)
+        in_redis, in_bucket = (summary.count(Status.DEAD, store) for store in STORES)
+        terminal.confirm(
+            f"Delete {total:,} names ({size(summary.size(Status.DEAD))}): "
+            f"{in_redis:,} from Redis {stores['redis']} and "
+            f"{in_bucket:,} from bucket {stores['bucket']}?"
+        )
+
+
+def _show_result(terminal: Terminal, summary: Summary) -> None:
+    if not summary.refusal:
+        deleted = summary.deleted
+        terminal.say(
+            f"Deleted {deleted.total():,} names: {deleted['redis']:,} from Redis and "
+            f"{deleted['ceph']:,} from the bucket."
+        )

@@ -8,7 +8,7 @@ _CLASSES = {
     FORMS: "com.epam.digital.data.platform.storage.form.model.FormDataRedis",
     MESSAGES: "com.epam.digital.data.platform.storage.message.model.MessagePayloadRedis",
 }
-_MIGRATED = frozenset(Kind) - {Kind.UNRECOGNISED, Kind.INDEX_SET, Kind.MIGRATION_DRAFT}
+_NOT_MIGRATED = (Kind.UNRECOGNISED, Kind.INDEX_SET, Kind.MIGRATION_DRAFT)
 
 
 class _Message(msgspec.Struct, forbid_unknown_fields=True):
@@ -24,11 +24,10 @@ class _Form(_Message):
 def key_for(name: str, ownership: Ownership) -> str | None:
     """The Redis key of an object, or None if its name is not a form's or a message's."""
     for key in (f"{FORMS}:{name}", f"{MESSAGES}:{name}"):
-        kind = ownership.keys.claim(key).kind
+        kind = ownership.keys.finding(key).kind
         # `process/{id}/{fileId}` is an uploaded file, even if it happens to be JSON.
-        if kind in _MIGRATED and (
-            kind is not Kind.TASK_FORM or ownership.marks_permanent_bucket(name)
-        ):
+        is_file = ownership.objects.finding(name).kind is Kind.FILE
+        if kind not in _NOT_MIGRATED and not is_file:
             return key
     return None
 

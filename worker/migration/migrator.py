@@ -1,142 +1,204 @@
-"""Reads the old bucket in bounded batches, and copies what is still needed."""
+"""Reads the old bucket in bounded batches, and copies all that is not known to be dead."""
 
 import asyncio
+import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import NamedTuple
 
-from worker.migration import writer
+import msgspec
+
+from worker.erasure.apply import Eraser
+from worker.erasure.discover import also_filed, with_traces
+from worker.erasure.planner import Planner
+from worker.erasure.start_records import start_keys_of
 from worker.migration.documents import hash_for, key_for
-from worker.migration.writer import Form
-from worker.rules.names import START_KINDS, Kind, Ownership
-from worker.stores.objects import deleting
-from worker.stores.redis.master import RedisMaster
+from worker.rules.chunks import chunks
+from worker.rules.facts import Facts, Warrant
+from worker.rules.names import FILED_KINDS, Finding
+from worker.rules.plans import Plan
+from worker.rules.receipts import receipt_for
+from worker.rules.verdicts import Action, Wait, waits
+from worker.stores.redis import hashes
+from worker.stores.redis.hashes import Form
 from worker.stores.s3.bucket import S3
 from worker.stores.s3.pages import Entry
-from worker.sweep.inventory import Progress
-from worker.sweep.liveness import Liveness, Verdict
 from worker.sweep.spool import Spool
+from worker.wiring import Clients
+
+Progress = Callable[[str, int], None]
 
 LARGEST_OBJECT = 32 * 2**20
-_BATCH_BYTES = 16 * 2**20
+_NAMES_PER_PLAN = 25_000
+_FORMS_PER_BATCH = 5000
+_BYTES_PER_BATCH = 16 * 2**20
 _CONCURRENT_READS = 16
 _EXAMPLES = 20
 
 
+class Source(NamedTuple):
+    """An object of the old bucket."""
+
+    finding: Finding
+    """It has the object's name, and the kind and owner of the key."""
+    key: str
+    indexed_under: str | None
+    """The instance whose end must take the key."""
+
+
 @dataclass
 class Tally:
+    """How many objects had each outcome, and the first few of their names."""
+
     counts: Counter[str] = field(default_factory=Counter)
     examples: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
-    def add(self, outcome: str, entry: Entry) -> None:
+    def add(self, outcome: str, name: str) -> None:
         self.counts[outcome] += 1
         if len(self.examples[outcome]) < _EXAMPLES:
-            self.examples[outcome].append(entry.key)
+            self.examples[outcome].append(name)
 
 
 @dataclass
 class Migrator:
-    source: S3
-    redis: RedisMaster
-    ownership: Ownership
-    liveness: Liveness | None
-    delete_batch_size: int
+    """`survey` sorts the objects by name. The other methods then work through them."""
+
+    clients: Clients
+    bucket: S3
+    trusts_engine: bool
+    """Without an engine that matches the registry, nothing is known to be dead."""
     tally: Tally = field(default_factory=Tally)
-    needed: Spool[Entry] = field(default_factory=Spool)
-    dead: Spool[Entry] = field(default_factory=Spool)
-    start_keys_held: int = 0
+    needed: Spool[Source] = field(default_factory=Spool)
+    dead: Spool[Source] = field(default_factory=Spool)
 
     async def survey(self, progress: Progress) -> None:
-        """Sort the bucket's objects by name alone."""
-        async for page in self.source.pages(""):
-            needed, dead = [], []
-            for entry in (entry for entry in page if entry.current):
-                if not (key := key_for(entry.key, self.ownership)):
-                    self.tally.add("unrecognised", entry)
-                elif self.liveness and self.is_dead(entry, self.liveness):
-                    self.tally.add("dead", entry)
-                    dead.append(entry)
-                elif entry.size > LARGEST_OBJECT:
-                    self.tally.add("too_large", entry)
-                else:
-                    needed.append(entry)
-                    self.start_keys_held += bool(self.liveness and key in self.liveness.start_keys)
-            self.needed.add(needed)
-            self.dead.add(dead)
-            progress("Listing the old bucket", len(page))
-
-    def is_dead(self, entry: Entry, liveness: Liveness) -> bool:
-        key = key_for(entry.key, self.ownership)
-        return (
-            key is not None and liveness.judge(key, self.ownership.keys.claim(key)) is Verdict.DEAD
-        )
+        planner = Planner.under(Warrant(), self.clients)
+        running_roots = await self._running_roots()
+        page: list[Finding] = []
+        async for entries in self.bucket.pages(""):
+            for entry in entries:
+                if entry.current and (finding := self._as_key(entry)):
+                    root = running_roots.get(finding.name)
+                    page.append(also_filed(finding, root) if root else finding)
+            if len(page) >= _NAMES_PER_PLAN:
+                await self._sort(planner, page)
+                page = []
+            progress("Listing the old bucket", len(entries))
+        await self._sort(planner, page)
 
     async def copy(self, progress: Progress, *, delete_after: bool) -> None:
-        async for forms in self._read(self.needed, progress, "Copying"):
+        planner = Planner.under(Warrant(copied=True), self.clients)
+        eraser = Eraser(self.clients, planner)
+        redis = self.clients.redis
+        async for batch in self._read(self.needed, progress, "Copying"):
+            forms = list(batch)
             try:
-                await self.redis.call("migrate", partial(writer.write_absent, forms=forms))
+                await redis.durably("migrate", partial(hashes.write_absent, forms=forms))
             finally:
                 self.tally.counts["copied"] += sum(form.written for form in forms)
             self.tally.counts["already_in_redis"] += sum(not form.written for form in forms)
             if delete_after:
-                same = set(
-                    await self.redis.durably(
-                        "migrate_verify", partial(writer.verified, forms=forms)
-                    )
-                )
-                for form in forms:
-                    if form not in same:
-                        self.tally.add("differs_in_redis", form.entry)
-                await self._delete([form.entry for form in same], "deleted")
+                same = await redis.durably("migrate_verify", partial(hashes.verified, forms=forms))
+                copied = [batch.pop(form) for form in same]
+                for finding in batch.values():
+                    self.tally.add("differs_in_redis", finding.name)
+                await self._delete(eraser, await planner.plan(copied), "deleted")
 
-    async def delete_dead(self, liveness: Liveness, progress: Progress) -> None:
-        """Those that a later snapshot also shows as dead, and that really are forms or messages."""
-        async for forms in self._read(self.dead, progress, "Deleting dead objects"):
-            await self._delete(
-                [form.entry for form in forms if self.is_dead(form.entry, liveness)], "dead_deleted"
-            )
+    async def delete_dead(self, progress: Progress) -> None:
+        """Those that are still dead, and whose content shows that they are forms or messages."""
+        planner = Planner.under(Warrant(), self.clients)
+        eraser = Eraser(self.clients, planner)
+        surveyed_at = time.monotonic()
+        async for batch in self._read(self.dead, progress, "Deleting dead objects"):
+            plan = await planner.plan_known_ends(list(batch.values()), surveyed_at, None)
+            ids = {finding.instance for finding in plan.to_delete}
+            await eraser.recorder.open([plan.facts.instances[id_] for id_ in ids])
+            staying = await self._delete(eraser, plan, "dead_deleted")
+            # The worker finishes these receipts, once it has looked in the other stores too.
+            drafts = [receipt_for(id_, plan.facts, [waits(Wait.UNFINISHED)]) for id_ in ids]
+            await eraser.recorder.settle(drafts, staying, "migrate")
+
+    async def _running_roots(self) -> dict[str, str]:
+        """By start key."""
+        engine = self.clients.engine
+        if not (engine and self.trusts_engine):
+            return {}
+        traces = await start_keys_of(engine, self.clients.ownership, await engine.running())
+        return {trace.key: trace.root for trace in traces}
+
+    def _as_key(self, entry: Entry) -> Finding | None:
+        if key := key_for(entry.key, self.clients.ownership):
+            return self.clients.ownership.keys.finding(key, entry.version, entry.size)
+        self.tally.add("unrecognised", entry.key)
+        return None
+
+    async def _sort(self, planner: Planner, findings: Sequence[Finding]) -> None:
+        if not self.trusts_engine:
+            for finding in findings:
+                self._keep(_source(finding, None))
+            return
+        plan = await planner.plan(await with_traces(self.clients, findings))
+        for finding, decision in (await planner.with_mentions(plan)).steps:
+            source = _source(finding, plan.facts)
+            if decision.action is Action.DELETE:
+                self.tally.add("dead", source.finding.name)
+                self.dead.add(source)
+            else:
+                self._keep(source)
+
+    def _keep(self, source: Source) -> None:
+        if source.finding.size > LARGEST_OBJECT:
+            self.tally.add("too_large", source.finding.name)
+        else:
+            self.needed.add(source)
 
     async def _read(
-        self, spool: Spool[Entry], progress: Progress, step: str
-    ) -> AsyncIterator[list[Form]]:
-        for waiting in spool.pages():
+        self, sources: Iterable[Source], progress: Progress, step: str
+    ) -> AsyncIterator[dict[Form, Finding]]:
+        for waiting in chunks(sources, _FORMS_PER_BATCH):
             while before := len(waiting):
                 yield await self._read_some(waiting)
                 progress(step, before - len(waiting))
 
-    async def _read_some(self, waiting: list[Entry]) -> list[Form]:
-        forms: list[Form] = []
-        budget = _BATCH_BYTES
+    async def _read_some(self, waiting: list[Source]) -> dict[Form, Finding]:
+        forms: dict[Form, Finding] = {}
+        budget = _BYTES_PER_BATCH
 
         async def work() -> None:
             nonlocal budget
             while waiting and budget > 0:
-                entry = waiting.pop()
-                budget -= entry.size
-                key, content = key_for(entry.key, self.ownership), await self.source.read(entry)
-                if key and isinstance(content, bytes) and (fields := hash_for(key, content)):
-                    forms.append(Form(entry, key, fields, self._index_of(key)))
+                finding, key, indexed_under = waiting.pop()
+                budget -= finding.size
+                content = None
+                if finding.size <= LARGEST_OBJECT:
+                    content = await self.bucket.read(Entry(finding.name, finding.version))
+                if isinstance(content, bytes) and (fields := hash_for(key, content)):
+                    forms[Form(key, finding.size, fields, indexed_under)] = finding
                 else:
-                    self.tally.add("unreadable", entry)
+                    self.tally.add("too_large" if content is None else "unreadable", finding.name)
 
         async with asyncio.TaskGroup() as tasks:
             for _ in range(_CONCURRENT_READS):
                 tasks.create_task(work())
         return forms
 
-    def _index_of(self, key: str) -> str | None:
-        """The instance whose end must take this key."""
-        kind, owner = self.ownership.keys.claim(key)
-        roots = self.liveness.snapshot.roots if self.liveness else {}
-        if kind in START_KINDS:
-            holder = self.liveness and self.liveness.start_keys.get(key)
-            return roots.get(holder or "")
-        return roots.get(owner, owner) if kind is Kind.BATCH_SIGNATURE else owner or None
+    async def _delete(self, eraser: Eraser, plan: Plan, outcome: str) -> dict[str, list[Finding]]:
+        """Returns what stays, by instance."""
+        steps = await eraser.apply_to_bucket(self.bucket, plan)
+        self.tally.counts[outcome] += len(plan.steps) - len(steps)
+        staying = defaultdict(list)
+        for finding, decision in steps:
+            staying[finding.instance].append(finding)
+            is_refused = decision.wait is Wait.REFUSED
+            self.tally.add("not_deletable" if is_refused else "vetoed", finding.name)
+        return staying
 
-    async def _delete(self, entries: Sequence[Entry], outcome: str) -> None:
-        def report(entry: Entry, refusal: str | None) -> None:
-            self.tally.add("not_deletable" if refusal else outcome, entry)
 
-        async with deleting(self.source, self.delete_batch_size, report) as deleter:
-            await deleter.add(entries)
+def _source(finding: Finding, facts: Facts | None) -> Source:
+    indexed_under = finding.instance or None
+    if facts and indexed_under and finding.kind in FILED_KINDS:
+        indexed_under = facts.instances[indexed_under].tree
+    name = finding.name.partition(":")[2]
+    return Source(msgspec.structs.replace(finding, name=name), finding.name, indexed_under)

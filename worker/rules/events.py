@@ -1,16 +1,15 @@
 """Reads the records of the history topic and the request topic."""
 
-import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import datetime
-from enum import Enum, auto
 from typing import Any, Literal, Protocol, TypeVar
 
 import msgspec
 
-from worker.rules.ids import InstanceId
+from worker.rules.facts import UNKNOWN_ROOT, Instance
+from worker.rules.ids import InstanceId, as_typed, is_id
+from worker.rules.names import usable_definition
 from worker.rules.rejections import UnknownState, UnreadableRecord
 
 EndState = Literal["COMPLETED", "EXTERNALLY_TERMINATED", "INTERNALLY_TERMINATED"]
@@ -20,6 +19,8 @@ _Body = TypeVar("_Body")
 
 
 class Record(Protocol):
+    """A Kafka record, as aiokafka gives it."""
+
     topic: str
     partition: int
     offset: int
@@ -30,30 +31,16 @@ class Record(Protocol):
     headers: Sequence[tuple[str, bytes | None]]
 
 
-class Lineage(Enum):
-    ROOT = auto()
-    CHILD = auto()
-    UNKNOWN = auto()
+class Start(msgspec.Struct, frozen=True, gc=False):
+    """A record that shows an instance as active."""
 
-
-@dataclass(slots=True)
-class End:
-    """An instance to clean. A request or a purge has no state, and shows no lineage."""
-
-    id: InstanceId
-    at: float
-    state: str | None = None
-    lineage: Lineage = Lineage.UNKNOWN
-
-
-@dataclass(slots=True)
-class Start:
     id: str
-    is_root: bool
+    parent: str | None
+    definition: str | None
 
 
 class SweepRequest:
-    pass
+    """A request for a sweep."""
 
 
 class _History(msgspec.Struct, rename="camel", gc=False):
@@ -62,6 +49,7 @@ class _History(msgspec.Struct, rename="camel", gc=False):
     state: str | None = None
     process_instance_id: Any = None
     super_process_instance_id: Any = msgspec.UNSET
+    process_definition_key: Any = None
     end_time: Any = None
 
 
@@ -74,28 +62,38 @@ _HISTORY = msgspec.json.Decoder(_History)
 _REQUEST = msgspec.json.Decoder(_Request)
 
 
-def read_history(record: Record, states: Collection[str] = END_STATES) -> End | Start | None:
-    """What a history record says, or None if it calls for nothing. Raises `Rejection`."""
+def read_history(record: Record, now: float) -> Instance | Start | None:
+    """The instance that a record shows as ended, a start, or None. Raises `Rejection`."""
     if record.value is None:
         return None
     body = _decode(_HISTORY, record.value)
-    state = body.state
-    if state is None:
+    if body.state is None or body.state == "SUSPENDED":
         return None
-    instance, parent = body.process_instance_id, body.super_process_instance_id
-    if state == "ACTIVE":
-        return Start(instance, parent is None) if isinstance(instance, str) else None
-    if state in states:
-        # A field that is missing does not show that there is no parent.
-        lineage = Lineage.ROOT if parent is None else Lineage.CHILD if parent else Lineage.UNKNOWN
-        return End(InstanceId(instance), _end_time(record, body.end_time), state, lineage)
-    if state == "SUSPENDED" or state in END_STATES:
-        return None
-    raise UnknownState(f"state is none of ACTIVE, SUSPENDED, {', '.join(END_STATES)}")
+    parent = _id_or_none(body.super_process_instance_id)
+    definition = usable_definition(body.process_definition_key)
+    if body.state == "ACTIVE":
+        instance = _id_or_none(body.process_instance_id)
+        return Start(instance, parent, definition) if instance else None
+    if body.state not in END_STATES:
+        raise UnknownState(f"state is none of ACTIVE, SUSPENDED, {', '.join(END_STATES)}")
+    instance = str(InstanceId(body.process_instance_id))
+    # Only an explicit null shows a root. A field that is missing or unreadable shows nothing.
+    is_root = body.super_process_instance_id is None
+    return Instance(
+        id=instance,
+        parent=parent,
+        root=instance if is_root else parent or UNKNOWN_ROOT,
+        definition=definition,
+        state=body.state,
+        ended_at=_end_time(record, body.end_time, now),
+    )
 
 
-def read_request(record: Record) -> End | SweepRequest | None:
-    """What a request asks for, or None for a tombstone. Raises `Rejection`."""
+def read_request(record: Record) -> Instance | SweepRequest | None:
+    """What a request asks for, or None for a tombstone. Raises `Rejection`.
+
+    The instance has no state, as a request is no evidence that it has ended.
+    """
     if record.value is None:
         return None
     body = _decode(_REQUEST, record.value)
@@ -103,7 +101,7 @@ def read_request(record: Record) -> End | SweepRequest | None:
     if body.job == "sweep" and not names_instance:
         return SweepRequest()
     if body.job is None and names_instance:
-        return End(InstanceId(body.process_instance_id), _end_time(record))
+        return Instance(as_typed(str(InstanceId(body.process_instance_id))))
     raise UnreadableRecord('a request is either {"processInstanceId": "..."} or {"job": "sweep"}')
 
 
@@ -116,11 +114,15 @@ def _decode(decoder: msgspec.json.Decoder[_Body], value: bytes) -> _Body:
         raise UnreadableRecord("not UTF-8, or nested too deeply") from None
 
 
-def _end_time(record: Record, stated: Any = None) -> float:
-    at = record.timestamp / 1000
+def _id_or_none(value: object) -> str | None:
+    return value if isinstance(value, str) and is_id(value) else None
+
+
+def _end_time(record: Record, stated: Any, now: float) -> float:
+    ended_at = record.timestamp / 1000
     with suppress(TypeError, ValueError, OverflowError):
         moment = datetime.fromisoformat(stated)
         if moment.tzinfo:
-            at = moment.timestamp()
-    # A clock that runs ahead must not hold a partition.
-    return min(at, time.time())
+            ended_at = moment.timestamp()
+    # A clock that runs ahead must not hold data back, and a missing time must not cut a period.
+    return ended_at if 0 < ended_at < now else now

@@ -1,6 +1,8 @@
 """Process instance ids."""
 
 import re
+import uuid
+from collections.abc import Mapping
 from typing import Self
 
 from worker.rules.rejections import InvalidId
@@ -8,18 +10,46 @@ from worker.rules.rejections import InvalidId
 ID = "[A-Za-z0-9][A-Za-z0-9-]{0,63}"
 UUID = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{4}-[0-9a-f]{12}"
 
+_SECONDS_FROM_1582_TO_1970 = 12_219_292_800
+
+is_id = re.compile(ID).fullmatch
 is_uuid = re.compile(UUID).fullmatch
-_is_id = re.compile(ID).fullmatch
 
 
 class InstanceId(str):
-    """An id with no wildcard or delimiter in it, so that a prefix built from it reaches one instance."""
+    """An id with no wildcard or delimiter, so that a prefix built from it reaches one instance."""
 
     __slots__ = ()
 
     def __new__(cls, value: object) -> Self:
-        if not isinstance(value, str) or not _is_id(value):
+        if not isinstance(value, str) or not is_id(value):
             raise InvalidId(
                 "an instance id is 1 to 64 letters, digits or hyphens, with no hyphen first"
             )
         return super().__new__(cls, value)
+
+
+def as_typed(text: str) -> str:
+    """The engine writes UUIDs in lower case, and people and spreadsheets do not always."""
+    return text.lower() if is_uuid(text.lower()) else text
+
+
+def time_of(text: str) -> float | None:
+    """When a UUID was made, if it is of the time-based kind that Camunda uses by default."""
+    if not is_uuid(text) or (parsed := uuid.UUID(text)).version != 1:
+        return None
+    return parsed.time / 1e7 - _SECONDS_FROM_1582_TO_1970
+
+
+class IdSet:
+    """A set of up to millions of ids, in a third of the memory that a Python set would take."""
+
+    PREFIX = 4
+
+    def __init__(self, groups: Mapping[str, str]) -> None:
+        """`groups` has, for each prefix, the ids that begin with it, written as `,a,b,`."""
+        self._groups = groups
+
+    def __contains__(self, instance: object) -> bool:
+        text = str(instance)
+        return f",{text}," in self._groups.get(text[: self.PREFIX], "")

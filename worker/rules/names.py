@@ -1,11 +1,12 @@
-"""Who owns a Redis key or a Ceph object. The consumer, the sweep and the commands all ask here."""
+"""What a Redis key or a Ceph object is, and whose, judged by its name alone."""
 
 import re
 from collections.abc import Container, Iterable, Sequence
 from enum import StrEnum
-from typing import NamedTuple
 
-from worker.rules.ids import ID, UUID, InstanceId
+import msgspec
+
+from worker.rules.ids import ID, UUID
 from worker.rules.patterns import Pattern
 
 FORMS = "bpm-form-submissions"
@@ -14,80 +15,139 @@ KEYSPACES = (FORMS, MESSAGES)
 START_VARIABLES = {"start_form_ceph_key": FORMS, "start_message_payload_storage_key": MESSAGES}
 FILES = Pattern("process/", "/*")
 
-_IN_KEYSPACES = tuple(f"{keyspace}:" for keyspace in KEYSPACES)
+_KEYSPACE_PREFIXES = tuple(f"{keyspace}:" for keyspace in KEYSPACES)
+_UUID_LENGTH = 36
+_LONGEST_DEFINITION = 255
 
 
 class Kind(StrEnum):
+    """The shapes of name that the worker tells apart. docs/what-gets-deleted.md has each."""
+
     TASK_FORM = "task_form"
     SYSTEM_SIGNATURE = "system_signature"
     BATCH_SIGNATURE = "batch_signature"
+    AUTHOR_KEY = "author_key"
     START_FORM = "start_form"
     START_DATA = "start_data"
     START_MESSAGE = "start_message"
     INDEX_SET = "index_set"
+    INDEX_MEMBER = "index_member"
     ID_SET_ENTRY = "id_set_entry"
     MIGRATION_DRAFT = "migration_draft"
     FILE = "file"
     UNFINISHED_UPLOAD = "unfinished_upload"
     CUSTOM = "custom"
+    CUSTOM_OBJECT = "custom_object"
     PERMANENT = "permanent"
     UNRECOGNISED = "unrecognised"
 
 
 START_KINDS = frozenset({Kind.START_FORM, Kind.START_DATA, Kind.START_MESSAGE})
+OBJECT_KINDS = frozenset({Kind.FILE, Kind.UNFINISHED_UPLOAD, Kind.CUSTOM_OBJECT})
+FILED_KINDS = START_KINDS | {Kind.BATCH_SIGNATURE, Kind.AUTHOR_KEY, Kind.INDEX_MEMBER}
+"""The names that do not show their tree. The index set that lists one does."""
 
 
-class Claim(NamedTuple):
+class Finding(msgspec.Struct, frozen=True, gc=False):
+    """One name that was discovered in a store."""
+
     kind: Kind
-    owner: str
-    """The instance that the name itself points to, or "" if it points to none."""
+    name: str
+    owner: str = ""
+    """The instance that the name itself points to, if any."""
+    version: str = ""
+    """An object's version or an upload's id. A Redis key has none."""
+    size: int = 0
+    filed_under: tuple[str, ...] = ()
+    """Other instances whose index set lists it, or whose start key the journal knows it as."""
+    members: "tuple[Finding, ...] | None" = ()
+    """Those members of an index set that its instance answers for. None if it is no set."""
+
+    @property
+    def store(self) -> str:
+        return "ceph" if self.version else "redis"
+
+    @property
+    def instance(self) -> str:
+        """The instance on whose receipt it counts, if any."""
+        return self.filed_under[0] if self.filed_under else self.owner
+
+    @property
+    def concerns(self) -> tuple[str, ...]:
+        """Every instance that may need it."""
+        if self.kind is Kind.SYSTEM_SIGNATURE:
+            signer = self.name.split("_")[2]
+            return (self.owner, signer)
+        return (self.owner, *self.filed_under) if self.owner else self.filed_under
+
+    @property
+    def uuid(self) -> str:
+        """Of a start key."""
+        return uuid_of(self.name)
+
+    @property
+    def definition(self) -> str | None:
+        """Of a start key."""
+        match = _DEFINITION.search(self.name)
+        return usable_definition(match[1] or match[2]) if match else None
 
 
-# The first match wins, so a name has one owner at most. Each line's one group is its kind and its owner.
+_DEFINITION = re.compile("process-definition/([^/]+)/|lowcode_(.+?)_?start_form_", re.DOTALL)
+
+# The first match wins, so a name has one owner at most.
+# Each shape has one group, which is named after the kind and captures the owner.
 _KEY_SHAPES = (
     rf"(?:{FORMS}|{MESSAGES}):process/(?P<task_form>{ID})/",
     rf"{FORMS}:process-instance-id:(?P<index_set>{ID})\Z",
     rf"{FORMS}:lowcode_.+start_form_(?i:{UUID})(?P<start_data>)\Z",
     rf"{FORMS}:lowcode_(?P<system_signature>{ID})_{ID}_system_signature_ceph_key\Z",
-    rf"{FORMS}:lowcode_(?P<batch_signature>{ID})_",
+    rf"{FORMS}:lowcode_(?P<batch_signature>{ID})_system_signature_ceph_key",
+    rf"{FORMS}:lowcode_(?P<author_key>{ID})_",
     rf"{FORMS}:process-definition/[^/]+/start-form/(?i:{UUID})(?P<start_form>)\Z",
     rf"{MESSAGES}:process-definition/[^/]+/start-message/(?i:{UUID})(?P<start_message>)\Z",
     rf"{FORMS}:migration-draft:{UUID}(?P<migration_draft>)\Z",
 )
 _OBJECT_SHAPES = (
     rf"process/(?P<permanent>{ID})/task/",
+    r"lowcode_(?P<permanent2>)",
     rf"process/(?P<file>{ID})/",
 )
 
 
-class _Shapes:
-    def __init__(self, built_in: Sequence[str], custom: Sequence[Pattern]) -> None:
-        shapes = [*built_in, *(pattern.regex(f"custom{n}") for n, pattern in enumerate(custom))]
+class Shapes:
+    """Recognises the names of one store."""
+
+    def __init__(self, built_in: Sequence[str], custom: Sequence[Pattern], kind: Kind) -> None:
+        shapes = [*built_in, *(pattern.regex(f"{kind}{n}") for n, pattern in enumerate(custom))]
         regex = re.compile("|".join(shapes), re.DOTALL)
         self._match = regex.match
-        self._kinds = {n: Kind(group.rstrip("0123456789")) for group, n in regex.groupindex.items()}
+        self._kinds = {
+            number: Kind(group.rstrip("0123456789")) for group, number in regex.groupindex.items()
+        }
 
-    def claim(self, name: str) -> Claim:
+    def finding(self, name: str, version: str = "", size: int = 0) -> Finding:
         match = self._match(name)
         if match and (group := match.lastindex):
-            return Claim(self._kinds[group], match[group])
-        return Claim(Kind.UNRECOGNISED, "")
+            return Finding(self._kinds[group], name, match[group], version, size)
+        return Finding(Kind.UNRECOGNISED, name, "", version, size)
 
-    def owned_by(self, owners: Container[str], names: Iterable[str]) -> list[tuple[str, str]]:
-        """The (owner, name) pairs among `names`. Every scanned name passes through here."""
+    def owned_by(self, owners: Container[str], names: Iterable[str]) -> list[Finding]:
+        """Every scanned name passes through here, so the others cost no more than the match."""
         return [
-            (owner, match.string)
+            Finding(self._kinds[group], match.string, match[group])
             for match in map(self._match, names)
-            if match and (owner := match[match.lastindex or 0]) in owners
+            if match and (group := match.lastindex) and match[group] in owners
         ]
 
 
 class Ownership:
+    """The platform's shapes of name, and the user's own patterns."""
+
     def __init__(
         self, key_patterns: Sequence[Pattern] = (), object_patterns: Sequence[Pattern] = ()
     ) -> None:
-        self.keys = _Shapes(_KEY_SHAPES, key_patterns)
-        self.objects = _Shapes(_OBJECT_SHAPES, object_patterns)
+        self.keys = Shapes(_KEY_SHAPES, key_patterns, Kind.CUSTOM)
+        self.objects = Shapes(_OBJECT_SHAPES, object_patterns, Kind.CUSTOM_OBJECT)
         self.object_patterns = (FILES, *object_patterns)
         # Users' patterns never enter a glob: they are matched here, as text.
         self.scan_glob = "*" if key_patterns else "bpm-*"
@@ -95,29 +155,41 @@ class Ownership:
     def start_key(self, variable: str, value: str) -> str | None:
         """The key that a start variable refers to, if its value is shaped like one."""
         key = f"{START_VARIABLES[variable]}:{value}"
-        return key if self.keys.claim(key).kind in START_KINDS else None
+        return key if self.keys.finding(key).kind in START_KINDS else None
 
-    def marks_permanent_bucket(self, name: str) -> bool:
-        """Whether an object is named like legal evidence, which the file bucket never holds."""
-        return name.startswith("lowcode_") or self.objects.claim(name).kind is Kind.PERMANENT
-
-
-def why_kept(key: str, claim: Claim, instance: InstanceId, *, is_root: bool) -> str | None:
-    """Why a key that is named after an ended instance, or is in its index set, stays. None if it goes."""
-    if claim.owner == instance:
-        shared = claim.kind is Kind.BATCH_SIGNATURE and not is_root
-        return "a parent may still need its signatures" if shared else None
-    if claim.kind is Kind.START_DATA and key.startswith(f"{FORMS}:lowcode_{instance}_"):
-        return "the id is a definition key, and its set lists other instances' start data"
-    return None if in_keyspaces(key) else "its set lists keys outside the platform's keyspaces"
+    def member(self, instance: str, key: str) -> Finding | None:
+        """A member of an instance's index set, or None if that instance does not answer for it."""
+        finding = self.keys.finding(key)
+        if finding.owner == instance:
+            return None if finding.kind is Kind.INDEX_SET else finding
+        if not in_keyspaces(key):
+            return Finding(Kind.UNRECOGNISED, key, filed_under=(instance,))
+        if finding.kind is Kind.START_DATA and key.startswith(f"{FORMS}:lowcode_{instance}_"):
+            # An upgrade script filed live start data in sets that are named after a definition.
+            return None
+        kind = Kind.INDEX_MEMBER if finding.kind is Kind.UNRECOGNISED else finding.kind
+        if kind not in FILED_KINDS:
+            return None
+        return Finding(kind, key, finding.owner, filed_under=(instance,))
 
 
 def in_keyspaces(key: str) -> bool:
-    return key.startswith(_IN_KEYSPACES)
+    return key.startswith(_KEYSPACE_PREFIXES)
 
 
 def index_set(instance: str) -> str:
     return f"{FORMS}:process-instance-id:{instance}"
+
+
+def uuid_of(start_key: str) -> str:
+    return start_key[-_UUID_LENGTH:].lower()
+
+
+def usable_definition(value: object) -> str | None:
+    """A definition key that is safe to store and to show, or None."""
+    if isinstance(value, str) and 0 < len(value) <= _LONGEST_DEFINITION and value.isprintable():
+        return value
+    return None
 
 
 def id_set_entries(keys: Iterable[str]) -> dict[str, list[str]]:

@@ -1,1 +1,1 @@
-"""Finds and deletes what events miss."""
+"""Finds what events miss, by listing both stores whole."""

@@ -1,32 +1,38 @@
-"""A long list of names, compressed in memory: the worker has no disk to write to."""
+"""Long lists of names, compressed in memory: the worker has no disk to write to."""
 
 import pickle
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 _Item = TypeVar("_Item")
 
+_PAGE = 250
+
 
 class Spool(Generic[_Item]):
+    """A list that is only appended to and read in order."""
+
     def __init__(self) -> None:
         self._pages: list[bytes] = []
-        self._length = 0
+        self._last_page: list[_Item] = []
 
     def __len__(self) -> int:
-        return self._length
+        return len(self._pages) * _PAGE + len(self._last_page)
 
-    def add(self, page: list[_Item]) -> None:
-        if page:
-            self._pages.append(zlib.compress(pickle.dumps(page), 1))
-            self._length += len(page)
+    def __iter__(self) -> Iterator[_Item]:
+        for page in self._pages:
+            yield from pickle.loads(zlib.decompress(page))
+        yield from self._last_page
 
-    def pages(self) -> Iterator[list[_Item]]:
-        return (pickle.loads(zlib.decompress(page)) for page in self._pages)
+    def add(self, item: _Item) -> None:
+        self._last_page.append(item)
+        if len(self._last_page) == _PAGE:
+            self._pages.append(zlib.compress(pickle.dumps(self._last_page), 1))
+            self._last_page = []
 
-    def take_pages(self) -> Iterator[list[_Item]]:
-        """Like `pages`, but frees each page, so that sorting one spool into another needs no more memory."""
-        while self._pages:
-            page: list[_Item] = pickle.loads(zlib.decompress(self._pages.pop()))
-            self._length -= len(page)
-            yield page
+
+def shelves() -> defaultdict[str, Spool[_Item]]:
+    """Spools by label, so that names which must be judged together can be read together."""
+    return defaultdict(Spool)

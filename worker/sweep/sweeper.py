@@ -1,118 +1,149 @@
-"""The sweep: list, wait, ask the engine, check the proof, delete."""
+"""The sweep: finds the instances that have dead data, and cleans them as their end would have."""
 
-import asyncio
-from dataclasses import dataclass
-from functools import partial
+import time
+from collections.abc import Callable, Set
+from dataclasses import dataclass, field
 
-from worker.kafka.clients import KafkaClients
-from worker.retry import Retrier
-from worker.rules.names import Ownership
-from worker.settings import Settings
-from worker.stores.engine import Engine
-from worker.stores.objects import deleting
-from worker.stores.redis import keys
-from worker.stores.redis.master import RedisMaster
-from worker.stores.redis.node import Node
-from worker.stores.s3.bucket import S3
-from worker.stores.s3.pages import Entry
-from worker.sweep.inventory import Names, Progress, list_bucket, list_redis
-from worker.sweep.plan import Plan
-from worker.sweep.planner import Planner, protect_indexed
-from worker.sweep.proof import ask_engine, doubt_about_redis
-from worker.telemetry.metrics import Metrics
+from worker.erasure.cleaner import Cleaner, clean_ids
+from worker.erasure.permits import permanent_bucket
+from worker.erasure.planner import Planner
+from worker.erasure.start_records import trace_running_roots
+from worker.erasure.tie import open_journal
+from worker.errors import Refusal
+from worker.rules.chunks import chunks
+from worker.rules.facts import Warrant
+from worker.rules.ids import is_id
+from worker.rules.names import Finding, Kind
+from worker.rules.plans import Plan
+from worker.rules.receipts import Receipt
+from worker.rules.verdicts import Action
+from worker.stores.journal import sweeps
+from worker.sweep.spool import Spool
+from worker.sweep.summary import Summary
+from worker.sweep.survey import Audience, survey
+from worker.sweep.untraced import untraced_facts
+from worker.wiring import Clients
+
+_RETURNS_THAT_MEAN_A_RESTORE = 10
+_NAMES_PER_PLAN = 10_000
+# The others can appear after an erasure without any restore: a set by the worker's own hand,
+# and the rest because a user has added a pattern or an upload was slow.
+_SIGNS_OF_A_RESTORE = (Kind.TASK_FORM, Kind.SYSTEM_SIGNATURE, Kind.BATCH_SIGNATURE, Kind.FILE)
 
 
-def no_progress(step: str, names: int) -> None:
-    """For a sweep that nobody watches."""
+@dataclass
+class Sweep:
+    """What one sweep has found. Nothing is changed until `carry_out`."""
+
+    started_at: float = field(default_factory=time.time)
+    summary: Summary = field(default_factory=Summary)
+    instances: Spool[str] = field(default_factory=Spool)
+    """Ended ones that have dead data, or no receipt yet."""
+    loose_names: Spool[Finding] = field(default_factory=Spool)
+    """Dead ones that no instance's cleanup would find."""
+    start_definitions: Set[str] = frozenset()
+    other_writer: bool = False
+    shows_legal_evidence: bool = False
+    returned: set[str] = field(default_factory=set)
+    """Some of the erased instances whose data is back."""
 
 
-@dataclass(frozen=True)
-class Sweeper:
-    settings: Settings
-    ownership: Ownership
-    redis: RedisMaster
-    s3: S3
-    engine: Engine
-    kafka: KafkaClients
-    retrier: Retrier
-    metrics: Metrics
+async def why_not_to_sweep(clients: Clients) -> str | None:
+    """Opens the journal, unless it does not match. A pause is a reason too."""
+    try:
+        await open_journal(clients)
+    except Refusal as mismatch:
+        return str(mismatch)
+    reason = (await clients.require_engine()[1].state()).pause_reason
+    return None if reason is None else f"deletion is paused ({reason}) until `bpm-cleanup resume`"
 
-    async def plan(
-        self, grace: float, *, force: bool = False, progress: Progress = no_progress
-    ) -> Plan:
-        await self.engine.running([])  # fail now, not after the wait
-        listed = Names()
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(list_redis(self.redis, self.ownership, listed, progress))
-            tasks.create_task(list_bucket(self.s3, listed, progress))
-        # Data is written before its instance commits. After the wait, that instance is in the snapshot.
-        progress(f"Waiting {grace:g} s for instances that are starting", 0)
-        await asyncio.sleep(grace)
-        progress("Asking the engine", 0)
-        liveness, stale = await ask_engine(
-            self.engine, self.ownership, None if force else self.kafka, self.retrier
+
+async def plan_sweep(
+    clients: Clients,
+    audience: Audience,
+    grace: float,
+    see_plan: Callable[[Plan], None] | None = None,
+) -> Sweep:
+    """`see_plan` is shown each page."""
+    sweep = Sweep()
+    found = await survey(clients, Planner.under(Warrant(), clients), audience, grace)
+    sweep.start_definitions = found.redis.start_definitions
+    if found.shows_legal_evidence:
+        sweep.shows_legal_evidence = True
+        sweep.summary.refusal = permanent_bucket(clients)
+        return sweep
+    async for plan in found.plans():
+        sweep.summary.add(plan)
+        _take_work(sweep, plan)
+        if see_plan:
+            see_plan(plan)
+    sweep.summary.add_skipped(found)
+    sweep.other_writer = found.other_writer
+    if len(sweep.returned) >= _RETURNS_THAT_MEAN_A_RESTORE:
+        sweep.summary.refusal = (
+            f"erased data of {_RETURNS_THAT_MEAN_A_RESTORE} or more instances is back, as after a "
+            "restore of the stores. Once the engine is restored too, or is not going to be, "
+            "review a plan: `sweep --plan-out FILE`, then `sweep --apply FILE`"
         )
-        foreign = None if force else await doubt_about_redis(self.redis, liveness)
-        await protect_indexed(self.redis, self.ownership, liveness)
-        plan = await Planner(self.ownership, liveness, self.redis, self.s3, progress).plan(listed)
+    return sweep
 
-        plan.redis.refusal, plan.ceph.refusal = stale or foreign, stale
-        if plan.bucket_is_permanent:
-            plan.ceph.refusal = (
-                "the bucket holds names of legal evidence, so it looks like a permanent one"
-            )
-        elif not (
-            force
-            or stale
-            or plan.bucket_holds_live_data
-            or (plan.bucket_shares_ids and not foreign)
-        ):
-            plan.ceph.refusal = (
-                "the bucket has no file of a running instance, and no id of a proven Redis"
-            )
-        for store in plan.stores.values():
-            store.refusal = store.refusal if store.dead else None
-        return plan
 
-    async def carry_out(self, plan: Plan, progress: Progress = no_progress) -> None:
-        if (delay := self.settings.cleanup.delay) and (
-            plan.redis.may_delete or plan.ceph.may_delete
-        ):
-            # An instance may have ended a moment before the snapshot.
-            progress(f"Waiting {delay:g} s, for cleanup.delay", 0)
-            await asyncio.sleep(delay)
-        async with asyncio.TaskGroup() as tasks:
-            if plan.redis.may_delete:
-                tasks.create_task(
-                    self.redis.durably("sweep_delete", partial(self._delete_keys, plan, progress))
-                )
-            if plan.ceph.may_delete:
-                tasks.create_task(self._delete_objects(plan, progress))
+async def carry_out(clients: Clients, audience: Audience, sweep: Sweep) -> None:
+    """Delete, unless the sweep is refused, and record it. The journal must be open."""
+    _, journal = clients.require_engine()
+    planner = Planner.under(Warrant(), clients)
+    cleaner = Cleaner(clients, planner)
+    summary = sweep.summary
 
-    async def _delete_keys(self, plan: Plan, progress: Progress, node: Node) -> None:
-        for page in plan.dead.keys.pages():
-            (deleted,) = await keys.delete_keys(node, [page])
-            plan.redis.deleted += deleted
-            self.metrics.keys_deleted.inc(deleted)
-            progress("Deleting from Redis", len(page))
-        for page in plan.dead.entries.pages():
-            await keys.remove_id_set_entries(node, page)
-            progress("Deleting from Redis", len(page))
+    async def count(receipts: list[Receipt]) -> None:
+        summary.failed["ceph"] += sum(bool(receipt.refusal) for receipt in receipts)
+        audience.report_progress("Cleaning instances", len(receipts))
 
-    async def _delete_objects(self, plan: Plan, progress: Progress) -> None:
-        def report(_: Entry, refusal: str | None) -> None:
-            progress("Deleting from the bucket", 1)
-            if refusal:
-                plan.ceph.failed += 1
-            else:
-                plan.ceph.deleted += 1
-                self.metrics.objects_deleted.inc()
+    if sweep.shows_legal_evidence:
+        await cleaner.eraser.permits.stop_for_legal_evidence()
+    if not summary.refusal:
+        await trace_running_roots(clients)
+        await clean_ids(cleaner, clients, sweep.instances, "sweep", count)
+        # Those that lost their end record and left no data need a receipt too.
+        unrecorded = filter(is_id, await sweeps.unrecorded_ends(journal))
+        await clean_ids(cleaner, clients, unrecorded, "sweep", count)
+        await _delete_loose_names(clients, audience, sweep, planner, cleaner)
+        summary.deleted = cleaner.eraser.deleted
+    await sweeps.record(journal, "sweep", sweep.started_at, summary.as_json())
 
-        async with deleting(self.s3, self.settings.ceph.delete_batch_size, report) as deleter:
-            for page in plan.dead.objects.pages():
-                await deleter.add(page)
-        for page in plan.dead.uploads.pages():
-            for upload in page:
-                abort = partial(self.s3.abort_upload, upload)
-                await self.retrier.call("ceph", "abort_multipart_upload", abort)
-                report(upload, None)
+
+def _take_work(sweep: Sweep, plan: Plan) -> None:
+    facts = plan.facts
+    chosen: dict[str, None] = {}
+    for finding, decision in plan.steps:
+        is_dead = decision.action is Action.DELETE
+        if not finding.instance or finding.kind is Kind.ID_SET_ENTRY:
+            if is_dead:
+                sweep.loose_names.add(finding)
+            continue
+        instance = facts.instances[finding.instance]
+        if instance.id not in chosen and instance.state and (is_dead or not instance.has_receipt):
+            if not instance.has_receipt and not instance.is_child:
+                # Only the archive may know them, and it is not asked once the root has a receipt.
+                chosen |= dict.fromkeys(facts.trees[instance.id].members)
+            chosen[instance.id] = None
+        is_back = is_dead and instance.erased_at and instance.erased_at < sweep.started_at
+        is_undecided = len(sweep.returned) < _RETURNS_THAT_MEAN_A_RESTORE
+        if is_back and is_undecided and finding.kind in _SIGNS_OF_A_RESTORE:
+            sweep.returned.add(instance.id)
+    for instance_id in filter(is_id, chosen):
+        sweep.instances.add(instance_id)
+
+
+async def _delete_loose_names(
+    clients: Clients, audience: Audience, sweep: Sweep, planner: Planner, cleaner: Cleaner
+) -> None:
+    if not sweep.loose_names:
+        return
+    # Asked anew, as roots may have ended, or been held, since the plan was made.
+    untraced = await untraced_facts(clients, sweep.start_definitions, sweep.other_writer)
+    planned_at = time.monotonic()
+    for findings in chunks(sweep.loose_names, _NAMES_PER_PLAN):
+        plan = await planner.plan_known_ends(findings, planned_at, untraced)
+        await cleaner.eraser.apply(plan)
+        audience.report_progress("Deleting other names", len(findings))

@@ -24,12 +24,14 @@ class Health:
         self._blocks: dict[Hashable, str] = {}
         self._repeats = Repeats(timeouts.repeat_log_after)
         self.not_started: str | None = "starting"
+        self.starting: set[Hashable] = set()
+        """Parts other than the consumer that are not ready yet."""
         self.logs_outages = True
 
     def obstacles(self) -> list[str]:
         texts = {*map(str, self._outages.values()), *self._blocks.values()}
-        if self.not_started:
-            texts.add(self.not_started)
+        if self.not_started or self.starting:
+            texts.add(self.not_started or "starting")
         return sorted(texts)
 
     def failing(self, operation: Hashable, outage: Outage) -> None:

@@ -1,7 +1,7 @@
 """Every metric. docs/metrics.md is generated from here."""
 
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -15,6 +15,8 @@ _Metric = TypeVar("_Metric", Counter, Gauge)
 
 
 class Metrics:
+    """The metrics of one worker, in a registry of their own."""
+
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
@@ -26,6 +28,8 @@ class Metrics:
             outcome=(
                 "cleaned",
                 "still_running",
+                "waiting",
+                "unknown",
                 "dead_lettered",
                 "dry_run",
                 "skipped",
@@ -53,16 +57,14 @@ class Metrics:
         self.permanent_objects = self._make(
             Counter,
             "permanent_objects",
-            "Objects met, and kept, that are named like legal evidence.",
+            "Listings that showed a name of legal evidence.",
         )
         self.erasure = self._histogram(
             "erasure_seconds",
-            "Time from a process's end until all of its data is confirmed gone.",
+            "Time from a process's end, plus its period, until its data is confirmed gone.",
             (0.05, 0.25, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 900, 3600, 21600, 86400),
         )
-        self.delay = self._make(
-            Gauge, "delay_seconds", "The setting `cleanup.delay`, which alerts allow for."
-        )
+        self.delay = self._make(Gauge, "delay_seconds", "The setting `cleanup.delay`.")
 
         self.lag = self._make(
             Gauge,
@@ -129,7 +131,7 @@ class Metrics:
         self.sweep_success = self._make(
             Gauge,
             "sweep_last_success_timestamp_seconds",
-            "When this replica last finished a sweep, or 0.",
+            "When a sweep last succeeded, whoever ran it, or 0.",
         )
         self.sweep_due = self._make(
             Gauge,
@@ -196,6 +198,15 @@ class Metrics:
             Gauge, "config_valid", "0 while an edit of the config file is broken."
         )
         self.config_valid.set(1)
+
+    def show_sweep(self, summary: Mapping[str, Any], finished_at: float) -> None:
+        """`summary` is that of a successful sweep, as the journal keeps it."""
+        self.sweep_success.set(finished_at)
+        self.start_keys_held_back.set(summary["start_keys_held_back"])
+        for store in ("redis", "ceph"):
+            self.unexplained_names.labels(store).set(summary[store]["unexplained"])
+            self.unexplained_bytes.labels(store).set(summary[store]["unexplained_bytes"])
+            self.sweep_unrecognised.labels(store).set(summary[store]["unrecognised"])
 
     def _make(
         self, kind: type[_Metric], name: str, description: str, /, **labels: Iterable[str]

@@ -1,5 +1,6 @@
-"""The platform's keys in Redis: reading index sets, and the one way that keys are deleted."""
+"""The platform's keys in Redis: reading index sets and sizes, and the commands that delete."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 
 from worker.rules.chunks import chunks
@@ -9,55 +10,75 @@ from worker.stores.redis.node import PAGE, Node
 
 async def index_members(node: Node, instances: Sequence[str]) -> list[list[str] | None]:
     """The members of each instance's index set, or None where that key is not a set."""
-    first_pages = (
-        ("SSCAN", index_set(instance), "0", "COUNT", str(PAGE)) for instance in instances
-    )
+    count = str(PAGE)
+    first_pages = (("SSCAN", index_set(instance), "0", "COUNT", count) for instance in instances)
+    replies = await node.pipeline(first_pages, ("WRONGTYPE",))
     members: list[list[str] | None] = []
-    for instance, reply in zip(
-        instances, await node.pipeline(first_pages, ("WRONGTYPE",)), strict=True
-    ):
-        if reply is None or reply[0] == "0":
-            members.append(reply and reply[1])
+    for instance, reply in zip(instances, replies, strict=True):
+        if reply is None:
+            members.append(None)
+        elif reply[0] == "0":
+            members.append(reply[1])
         else:
-            members.append(
-                [key async for page in node.pages("SSCAN", index_set(instance)) for key in page]
-            )
+            pages = node.pages("SSCAN", index_set(instance))
+            members.append([key async for page in pages for key in page])
     return members
 
 
-async def delete_keys(node: Node, groups: Sequence[Sequence[str]]) -> list[int]:
-    """Delete keys and their id-set entries, and return how many keys of each group existed."""
+async def existing(node: Node, keys: Iterable[str]) -> set[str]:
+    """Usually all of a page exist or none, and one command shows that."""
+    pages = list(chunks(keys, 100))
+    counts = await node.pipeline(("EXISTS", *page) for page in pages)
+    found: set[str] = set()
+    doubtful: list[str] = []
+    for page, count in zip(pages, counts, strict=True):
+        if count == len(page):
+            found.update(page)
+        elif count:
+            doubtful += page
+    replies = await node.pipeline(("EXISTS", key) for key in doubtful)
+    return found.union(itertools.compress(doubtful, replies))
+
+
+async def sizes(node: Node, keys: Sequence[str]) -> dict[str, int]:
+    """The bytes of each key that exists. They are 0 where the ACL hides them."""
+    replies = await node.pipeline((("MEMORY", "USAGE", key) for key in keys), ("NOPERM",))
+    found = {key: size for key, size in zip(keys, replies, strict=True) if size is not None}
+    hidden = await existing(node, (key for key in keys if key not in found))
+    return found | dict.fromkeys(hidden, 0)
+
+
+async def delete_keys(node: Node, keys: Sequence[str]) -> int:
+    """Delete keys and their id-set entries, and return how many of the keys existed."""
     # Entries go first: once a key is gone, nothing would lead a retry to its entry.
-    await remove_id_set_entries(node, (key for group in groups for key in group))
-    return await _count(node, "UNLINK", groups)
+    await remove_id_set_entries(node, keys)
+    return await unlink(node, keys)
 
 
-async def delete_index_sets(node: Node, instances: Sequence[str]) -> list[int]:
-    return await _count(node, "UNLINK", [[index_set(instance)] for instance in instances])
-
-
-async def count_existing(node: Node, groups: Sequence[Sequence[str]]) -> list[int]:
-    return await _count(node, "EXISTS", groups)
+async def unlink(node: Node, keys: Sequence[str]) -> int:
+    return sum(await node.pipeline(("UNLINK", *page) for page in chunks(keys, PAGE)))
 
 
 async def remove_id_set_entries(node: Node, keys: Iterable[str]) -> int:
-    entries = id_set_entries(keys)
-    return sum(
-        await node.pipeline(
-            ("SREM", name, *chunk) for name in entries for chunk in chunks(entries[name])
-        )
+    commands = (
+        ("SREM", id_set, *page)
+        for id_set, entries in id_set_entries(keys).items()
+        for page in chunks(entries, PAGE)
     )
+    return sum(await node.pipeline(commands))
 
 
-async def _count(node: Node, verb: str, groups: Sequence[Sequence[str]]) -> list[int]:
-    parts = [
-        (n, group[at : at + PAGE])
-        for n, group in enumerate(groups)
-        for at in range(0, len(group), PAGE)
-    ]
-    counts = [0] * len(groups)
-    for (n, _), count in zip(
-        parts, await node.pipeline((verb, *keys) for _, keys in parts), strict=True
-    ):
-        counts[n] += count
-    return counts
+async def add_to_index_sets(node: Node, members: Iterable[tuple[str, str]]) -> list[int | None]:
+    """For each (instance, key): 1 if it was added, 0 if it was there, None if Redis refused.
+
+    Redis may be full, or the ACL may have no SADD. Waiting would block the cleanup that helps.
+    """
+    commands = (("SADD", index_set(instance), key) for instance, key in members)
+    return await node.pipeline(commands, ("OOM", "NOPERM", "WRONGTYPE"))
+
+
+async def scan_seconds(node: Node) -> float:
+    """The CPU time that SCAN has taken, by Redis's own clock, which no delay inflates."""
+    line = (await node.info("commandstats")).get("cmdstat_scan", "")
+    fields = dict(field.partition("=")[::2] for field in line.split(","))
+    return int(fields.get("usec") or 0) / 1e6

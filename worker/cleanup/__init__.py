@@ -1,1 +1,0 @@
-"""Cleans ended instances, in batches."""

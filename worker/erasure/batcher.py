@@ -1,0 +1,71 @@
+"""Merges the work of concurrent callers: one item when idle, and thousands under a backlog."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_OVERTAKE_AFTER = 2
+"""Seconds until the next batch may start beside a slow one."""
+
+
+class Batcher(Generic[_Item, _Result]):
+    """Hands all that is waiting to one call of `handle`, and its result to each caller."""
+
+    def __init__(
+        self,
+        handle: Callable[[list[_Item]], Awaitable[_Result]],
+        *,
+        lanes: int = 1,
+        before_batch: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        """`lanes` batches may run at once. More items may join while `before_batch` runs."""
+        self._handle = handle
+        self._before_batch = before_batch
+        self._lanes = asyncio.Semaphore(lanes)
+        self._waiting: dict[asyncio.Future[_Result], Sequence[_Item]] = {}
+        self._arrived = asyncio.Event()
+        self._last_arrival = 0.0
+
+    def waiting(self) -> int:
+        return sum(map(len, self._waiting.values()))
+
+    async def wait_until_quiet(self, seconds: float, *, at_most: float) -> None:
+        """Return once nothing has been submitted for so many seconds."""
+        deadline = time.monotonic() + at_most
+        while (rest := min(self._last_arrival + seconds, deadline) - time.monotonic()) > 0:
+            await asyncio.sleep(rest)
+
+    async def submit(self, items: Sequence[_Item]) -> _Result:
+        """The result of a batch that began after this call, and included the items."""
+        handled: asyncio.Future[_Result] = asyncio.get_running_loop().create_future()
+        self._waiting[handled] = items
+        self._last_arrival = time.monotonic()
+        self._arrived.set()
+        try:
+            return await handled
+        finally:
+            self._waiting.pop(handled, None)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                await self._arrived.wait()
+                await self._lanes.acquire()
+                if self._before_batch:
+                    await self._before_batch()
+                self._arrived.clear()
+                task = tasks.create_task(self._run_batch(self._waiting))
+                self._waiting = {}
+                await asyncio.wait([task], timeout=_OVERTAKE_AFTER)
+
+    async def _run_batch(self, batch: dict[asyncio.Future[_Result], Sequence[_Item]]) -> None:
+        if batch:
+            result = await self._handle([item for items in batch.values() for item in items])
+            for handled in batch:
+                if not handled.cancelled():
+                    handled.set_result(result)
+        self._lanes.release()

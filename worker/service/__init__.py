@@ -1,0 +1,1 @@
+"""`bpm-cleanup run`: the tasks of the long-running worker."""

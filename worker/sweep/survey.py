@@ -1,0 +1,133 @@
+"""Plans for everything that is stored. The sweep, reviewed plans and `usage` all start here."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Container
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
+
+import msgspec
+
+from worker.erasure.discover import with_traces
+from worker.erasure.planner import Planner
+from worker.rules.facts import UntracedFacts
+from worker.rules.names import START_KINDS, Finding, Kind
+from worker.rules.plans import Plan, Status, instances_concerned
+from worker.stores.redis import keys
+from worker.sweep import listing
+from worker.sweep.listing import BucketListing, RedisListing
+from worker.sweep.untraced import untraced_facts
+from worker.wiring import Clients
+
+
+class Audience(Protocol):
+    """Whoever watches a long job."""
+
+    def report_progress(self, step: str, names: int) -> None: ...
+    async def wait(self, seconds: float, why: str) -> None: ...
+
+
+class NoAudience:
+    """For a sweep on the schedule."""
+
+    def report_progress(self, step: str, names: int) -> None:
+        pass
+
+    async def wait(self, seconds: float, why: str) -> None:
+        await asyncio.sleep(seconds)
+
+
+@dataclass
+class Survey:
+    """One listing of both stores, which can be planned once."""
+
+    clients: Clients
+    planner: Planner
+    audience: Audience
+    redis: RedisListing
+    bucket: BucketListing
+    running: Container[str]
+    """Instances whose names are only counted, in `skipped`."""
+    other_writer: bool = False
+    """Known once the names with an owner have been planned."""
+
+    @property
+    def shows_legal_evidence(self) -> bool:
+        return bool(self.bucket.skipped[Kind.PERMANENT])
+
+    async def plans(self) -> AsyncIterator[Plan]:
+        """They show what the rules allow whether or not deletion is paused."""
+        listed_at = time.monotonic()
+        untraced: UntracedFacts | None = None
+        for page in listing.pages(self.redis, self.bucket, self.clients.ownership):
+            findings = await with_traces(self.clients, await self._still_stored(page))
+            if self.clients.engine and not untraced and any(map(_is_untraced, findings)):
+                untraced = await untraced_facts(
+                    self.clients,
+                    self.redis.start_definitions,
+                    self.other_writer,
+                    obeys_periods=self.planner.finder.warrant.obeys_periods,
+                )
+            facts = await self.planner.finder.gather(instances_concerned(findings))
+            # One snapshot serves every page. What a plan allows is checked again before it goes.
+            facts = await self.planner.facts_with_mentions(facts, listed_at)
+            unpaused = msgspec.structs.replace(facts.vetoes, paused=False)
+            plan = Plan.of(findings, replace(facts, untraced=untraced, vetoes=unpaused))
+            self.other_writer = self.other_writer or _has_unexplained_task_form(plan)
+            self.audience.report_progress("Planning", len(page))
+            yield plan
+
+    async def _still_stored(self, page: list[Finding]) -> list[Finding]:
+        """With their sizes. What events have cleaned since the listing is no leftover."""
+        others = []
+        names = {}
+        for finding in page:
+            if finding.version or finding.kind is Kind.ID_SET_ENTRY:
+                others.append(finding)
+            elif finding.filed_under and finding.filed_under[0] in self.running:
+                self.redis.skipped += 1
+            else:
+                names[finding.name] = finding
+        sizes = await self.clients.redis.call("sizes", partial(keys.sizes, keys=list(names)))
+        stored = [msgspec.structs.replace(names[name], size=size) for name, size in sizes.items()]
+        return stored + others
+
+
+async def survey(
+    clients: Clients,
+    planner: Planner,
+    audience: Audience,
+    grace: float = 0,
+    *,
+    skip_running: bool = True,
+) -> Survey:
+    """`grace` is waited out after listing Redis, as a key is written before its instance commits."""
+    running: Container[str] = ()
+    if clients.engine and skip_running:
+        running = await clients.engine.running_ids()
+    progress = audience.report_progress
+    list_redis = partial(
+        listing.list_redis, ownership=clients.ownership, running=running, progress=progress
+    )
+    async with asyncio.TaskGroup() as tasks:
+        redis = tasks.create_task(clients.redis.durably("sweep_list", list_redis))
+        if grace:
+            await redis
+            await audience.wait(grace, "instances that are starting get time to show in the engine")
+        bucket = await listing.list_bucket(clients.s3, clients.ownership, running, progress)
+    return Survey(clients, planner, audience, redis.result(), bucket, running)
+
+
+def _is_untraced(finding: Finding) -> bool:
+    return finding.kind in START_KINDS and not finding.filed_under
+
+
+def _has_unexplained_task_form(plan: Plan) -> bool:
+    """A held or mentioned one counts too: what matters is that nobody knows its instance."""
+    return any(
+        step.finding.kind is Kind.TASK_FORM
+        and step.status is not Status.UNRECOGNISED
+        and not plan.facts.instances[step.finding.owner].known
+        for step in plan.steps
+    )
