@@ -19,6 +19,7 @@ COMMANDS = [
     "dlq replay",
     "dlq dismiss",
     "migrate",
+    "report",
     "usage",
     "hold",
     "hold add",

@@ -1,0 +1,109 @@
+"""`report`: what ended and what was erased in a period."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from worker.commands.files import is_stream, writing
+from worker.commands.runtime import connected
+from worker.errors import BadUsage
+from worker.invocation import Invocation
+from worker.pages import report_page
+from worker.pages.wording import holds_changed, moment, time_taken
+from worker.report.document import gather
+from worker.report.period import Period
+from worker.report.spreadsheet import as_csv
+from worker.terminal import Terminal, size
+
+
+async def report(
+    invocation: Invocation,
+    terminal: Terminal,
+    first: str | None,
+    last: str | None,
+    html: Path | None,
+    csv: Path | None,
+) -> int:
+    if html and html == csv:
+        raise BadUsage("--html and --csv name the same file")
+    files = [file for file in (html, csv) if file]
+    uses_standard_output = any(map(is_stream, files))
+    if uses_standard_output and terminal.as_json:
+        raise BadUsage("--json takes standard output: give --html and --csv a file's name")
+    now = datetime.now(UTC)
+    async with connected(invocation, "engine") as clients:
+        _, journal = clients.require_engine()
+        period = Period.parse(first, last, clients.settings.sweep.time_zone, now)
+        document = await gather(journal, clients.settings, period, now)
+    if html:
+        with writing(html) as stream:
+            stream.write(report_page(document))
+    if csv:
+        with writing(csv) as stream:
+            stream.write(as_csv(document["definitions"]))
+    if not uses_standard_output:
+        _show(terminal, document)
+        for file in files:
+            terminal.say(f"Wrote {file}.")
+    terminal.result(document)
+    return 0
+
+
+def _show(terminal: Terminal, document: dict[str, Any]) -> None:
+    span = f"from {moment(document['from'])} until {moment(document['to'])}"
+    total = document["total"]
+    terminal.say(f"{total['ended']:,} instances ended {span} ({document['time_zone']}).")
+    for caveat in document["caveats"]:
+        terminal.say(caveat)
+    rows = [
+        _row(row["key"] or "(not known)", row) for row in document["definitions"] if row["ended"]
+    ]
+    if len(rows) > 1:
+        rows.append(_row("(all)", total))
+    terminal.say("")
+    headers = ("Definition", "Ended", "Erased", "Waiting", "Held", "Median", "99%", "Worst")
+    terminal.table(headers, rows)
+    terminal.say("")
+    if total["earlier_waiting"] or total["earlier_held"]:
+        terminal.say(
+            f"Of those that ended earlier, {total['earlier_waiting']:,} still wait "
+            f"and {total['earlier_held']:,} are held."
+        )
+    if total["erased_without_evidence"]:
+        terminal.say(f"Erased without evidence of an end: {total['erased_without_evidence']:,}.")
+    terminal.say(f"Sweeps: {_runs(document['sweeps'])}.")
+    terminal.say(f"Reviewed plans: {_runs(document['plans'])}.")
+    terminal.say(f"Unexplained: {_unexplained(document['unexplained'])}.")
+    terminal.say(f"Holds: {holds_changed(document['holds'])}.")
+    terminal.table(
+        ("Hold", "Added", "Released", "Reason"),
+        (
+            (hold["number"], moment(hold["added_at"]), moment(hold["released_at"]), hold["reason"])
+            for hold in document["holds"]
+        ),
+    )
+
+
+def _row(name: str, figures: dict[str, Any]) -> list[object]:
+    counts = [figures[count] for count in ("ended", "erased", "waiting", "held")]
+    times = [time_taken(figures[f"{time}_seconds"]) for time in ("median", "p99", "worst")]
+    return [name, *counts, *times]
+
+
+def _runs(totals: dict[str, int]) -> str:
+    if not totals["runs"]:
+        return "none"
+    return (
+        f"{totals['runs']:,} ({totals['refused']:,} refused, {totals['failed']:,} failed), "
+        f"which deleted {totals['redis_keys']:,} keys and {totals['ceph_objects']:,} objects"
+    )
+
+
+def _unexplained(found: dict[str, Any] | None) -> str:
+    if not found:
+        return "not known, as no sweep had succeeded by then"
+    return (
+        f"{found['redis_keys']:,} keys ({size(found['redis_bytes'])}) and "
+        f"{found['ceph_objects']:,} objects ({size(found['ceph_bytes'])}) "
+        f"at {moment(found['found_at'])}"
+    )

@@ -1,0 +1,1 @@
+"""The report for an auditor: its period, its figures, and their form for a spreadsheet."""
