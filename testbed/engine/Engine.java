@@ -126,8 +126,8 @@ public class Engine {
     deployment.deploy();
   }
 
+  /** Camunda's own close() is left out: it needs the database, which may have been dropped. */
   void close() {
-    camunda.close();
     kafka.getProducerFactory().reset();
     database.close();
   }

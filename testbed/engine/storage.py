@@ -11,6 +11,17 @@ from botocore.exceptions import ClientError
 from testbed.registry import Registry, traces_of
 from testbed.trees import FORMS, MESSAGES, PERSONAL, index_set
 
+KINDS = (
+    "task form",
+    "user signature",
+    "file",
+    "start form",
+    "start data",
+    "system signature",
+    "start message",
+)
+"""The seven kinds of data that must go when their process ends."""
+
 _PACKAGE = "com.epam.digital.data.platform.storage"
 
 
