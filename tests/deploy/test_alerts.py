@@ -160,36 +160,41 @@ SCENARIOS = {
 }
 
 
-def series(name):
-    metric, _, labels = name.rstrip("}").partition("{")
-    prefix = "" if metric.startswith("kube") else "bpm_cleanup_"
-    return f'{prefix}{metric}{{namespace="demo",{labels}}}'
+def input_series(namespace, changes):
+    for name, values in (HEALTHY | changes).items():
+        metric, _, labels = name.rstrip("}").partition("{")
+        prefix = "" if metric.startswith("kube") else "bpm_cleanup_"
+        yield {"series": f'{prefix}{metric}{{namespace="{namespace}",{labels}}}', "values": values}
 
 
-def promtool_test(scenario, changes, firing):
-    def expected(rule):
+def expected_alerts(rule):
+    for namespace, (_, firing) in SCENARIOS.items():
         labels = firing.get(rule["alert"].removeprefix("BpmCleanup"))
-        if labels is None:
-            return []
-        return [{"exp_labels": rule["labels"] | labels, "exp_annotations": rule["annotations"]}]
-
-    samples = HEALTHY | changes
-    return {
-        "name": scenario,
-        "interval": "1m",
-        "input_series": [{"series": series(name), "values": row} for name, row in samples.items()],
-        "alert_rule_test": [
-            {"eval_time": "5h", "alertname": name, "exp_alerts": expected(rule)}
-            for name, rule in RULES.items()
-        ],
-    }
+        if labels is not None:
+            yield {
+                "exp_labels": rule["labels"] | labels | {"namespace": namespace},
+                "exp_annotations": rule["annotations"],
+            }
 
 
 def test_exactly_the_expected_alerts_fire_in_each_scenario(tmp_path):
+    """Each scenario is a registry of one Prometheus, so no rule may see another's series."""
+    groups = []
+    series = []
+    for namespace, (changes, _) in SCENARIOS.items():
+        rules = ALERTS.read_text().replace('"demo"', f'"{namespace}"')
+        (group,) = yaml.load(rules, yaml.CSafeLoader)["groups"]
+        groups.append(group | {"name": namespace})
+        series += input_series(namespace, changes)
+    (tmp_path / "rules.yaml").write_text(json.dumps({"groups": groups}))
+    checks = [
+        {"eval_time": "5h", "alertname": name, "exp_alerts": list(expected_alerts(rule))}
+        for name, rule in RULES.items()
+    ]
     suite = {
-        "rule_files": [str(ALERTS)],
-        "evaluation_interval": "5m",
-        "tests": [promtool_test(name, *scenario) for name, scenario in SCENARIOS.items()],
+        "rule_files": ["rules.yaml"],
+        "evaluation_interval": "15m",
+        "tests": [{"interval": "1m", "input_series": series, "alert_rule_test": checks}],
     }
     file = tmp_path / "test.yaml"
     file.write_text(json.dumps(suite))
