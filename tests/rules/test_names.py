@@ -1,13 +1,19 @@
+"""Which instance, if any, a name belongs to."""
+
 import random
+import uuid
 
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from testbed.trees import FORMS, MESSAGES, grow, plain
-from worker.rules.ids import InstanceId
-from worker.rules.names import Kind, Ownership, index_set, why_kept
+from tests.rules.scenes import believed
+from worker.rules.facts import Instance
+from worker.rules.ids import IdSet, InstanceId, as_typed, time_of
+from worker.rules.names import Finding, Kind, Ownership, index_set
 from worker.rules.patterns import Pattern
+from worker.rules.plans import Plan
 from worker.rules.rejections import InvalidId
 
 UUID = "5f0c2b1e-8d3a-11ef-9c41-0a580a810231"
@@ -18,34 +24,31 @@ ids = st.from_regex(r"[12x][12x-]{0,3}", fullmatch=True) | st.sampled_from(
 )
 
 
-@pytest.mark.parametrize(
-    "value",
-    [
-        None,
-        "",
-        " ",
-        "a b",
-        "a\n",
-        "-a",
-        "a/b",
-        "a:b",
-        "a_b",
-        "*",
-        "a?",
-        "[a]",
-        "a\\",
-        "a*/..",
-        "é",
-        "٣",
-        7,
-        True,
-        b"a",
-        "a" * 65,
-    ],
-)
+WRONG_SHAPES = ["", " ", "a b", "a\n", "-a", "a/b", "a:b", "a_b", "é", "٣", "a" * 65]
+WILDCARDS = ["*", "a?", "[a]", "a\\", "a*/.."]
+
+
+@pytest.mark.parametrize("value", [*WRONG_SHAPES, *WILDCARDS, None, 7, True, b"a"])
 def test_an_id_is_never_coerced_or_loosely_matched(value):
     with pytest.raises(InvalidId):
         InstanceId(value)
+
+
+def test_only_a_uuid_is_read_in_either_case():
+    assert as_typed(UUID.upper()) == UUID
+    assert as_typed("Order-7") == "Order-7"
+
+
+def test_only_a_time_based_uuid_has_a_time():
+    assert time_of("13814000-1dd2-11b2-8000-000000000000") == 0
+    assert time_of(str(uuid.UUID(UUID, version=4))) is None
+    assert time_of("7") is None
+
+
+def test_an_id_set_matches_whole_ids():
+    running = IdSet({"1234": ",12345,123467,", "12": ",12,"})
+    candidates = ["12", "123", "1234", "12345", "12346", "123467", ""]
+    assert [id_ for id_ in candidates if id_ in running] == ["12", "12345", "123467"]
 
 
 @given(ids, ids, st.integers())
@@ -62,33 +65,29 @@ def test_no_id_reaches_anothers_data(ended, other, seed):
     objects = [f"process/{other}/{ended}/file", f"reports/{other}/{ended}/"]
     assert ownership.keys.owned_by({ended}, keys) == []
     assert ownership.objects.owned_by({ended}, objects) == []
-    assert (
-        len(ownership.keys.owned_by({other}, keys) + ownership.objects.owned_by({other}, objects))
-        == len(keys) + 2
-    )
+    assert len(ownership.keys.owned_by({other}, keys)) == len(keys)
+    assert len(ownership.objects.owned_by({other}, objects)) == len(objects)
     assert not any(
         name.startswith(p.prefix(ended)) for name in objects for p in ownership.object_patterns
     )
 
 
 @given(st.integers())
-def test_a_childs_end_takes_nothing_that_its_root_needs(seed):
+def test_without_an_engine_a_childs_end_takes_nothing_that_its_root_needs(seed):
     tree = grow(random.Random(seed))
+    items = {item.name: item for instance in tree for item in instance.items}
     for child in tree[1:]:
-        items = {item.name: item for instance in tree for item in instance.items}
-        named = [key for _, key in ownership.keys.owned_by({child.id}, items)]
-        doomed = {
-            key
-            for key in named
-            if not why_kept(key, ownership.keys.claim(key), child.id, is_root=False)
-        }
+        named = ownership.keys.owned_by({child.id}, items)
+        end = Instance(child.id, child.parent, child.parent, state=child.end_state)
+        doomed = {finding.name for finding in Plan.of(named, believed(end)).to_delete}
         assert doomed == {name for name, item in items.items() if item.needed_by == child.id}
 
 
-@given(ids, st.text("ab_", max_size=6), st.booleans())
-def test_start_data_survives_the_end_of_its_definition_key(definition, rest, is_root):
+@given(ids, st.text("ab_", max_size=6))
+def test_start_data_survives_the_end_of_its_definition_key(definition, rest):
     key = f"{FORMS}:lowcode_{definition}_{rest}start_form_{UUID}"
-    assert why_kept(key, ownership.keys.claim(key), definition, is_root=is_root)
+    assert ownership.keys.owned_by({definition}, [key]) == []
+    assert ownership.member(definition, key) is None
 
 
 @pytest.mark.parametrize(
@@ -97,6 +96,11 @@ def test_start_data_survives_the_end_of_its_definition_key(definition, rest, is_
         (f"{MESSAGES}:process/7/a\nb", Kind.TASK_FORM, "7"),
         (f"{FORMS}:lowcode_7_8_system_signature_ceph_key", Kind.SYSTEM_SIGNATURE, "7"),
         (f"{FORMS}:lowcode_7_system_signature_ceph_key_0", Kind.BATCH_SIGNATURE, "7"),
+        (f"{FORMS}:lowcode_7_system_signature_ceph_key", Kind.BATCH_SIGNATURE, "7"),
+        (f"{FORMS}:lowcode_7_draft", Kind.AUTHOR_KEY, "7"),
+        (f"{FORMS}:process-instance-id:7", Kind.INDEX_SET, "7"),
+        (f"{FORMS}:migration-draft:{UUID}", Kind.MIGRATION_DRAFT, ""),
+        ("reports:7:a", Kind.CUSTOM, "7"),
         (f"{FORMS}:lowcode_add_lab_start_form_{UUID}", Kind.START_DATA, ""),
         (f"{FORMS}:process-definition/a_b/start-form/{UUID}", Kind.START_FORM, ""),
         (f"{MESSAGES}:process-definition/a/start-message/{UUID}", Kind.START_MESSAGE, ""),
@@ -107,7 +111,57 @@ def test_start_data_survives_the_end_of_its_definition_key(definition, rest, is_
     ],
 )
 def test_key_shapes(key, kind, owner):
-    assert ownership.keys.claim(key) == (kind, owner)
+    assert ownership.keys.finding(key) == Finding(kind, key, owner)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "owner"),
+    [
+        ("process/7/a", Kind.FILE, "7"),
+        ("process/7/task", Kind.FILE, "7"),
+        ("process/7/task/sign", Kind.PERMANENT, "7"),
+        ("lowcode_7_8_system_signature_ceph_key", Kind.PERMANENT, ""),
+        ("reports/7/a", Kind.CUSTOM_OBJECT, "7"),
+        ("process/7", Kind.UNRECOGNISED, ""),
+        ("old/process/7/a", Kind.UNRECOGNISED, ""),
+    ],
+)
+def test_object_shapes(name, kind, owner):
+    assert ownership.objects.finding(name, "v1", 5) == Finding(kind, name, owner, "v1", 5)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        f"{FORMS}:process-definition/add_lab/start-form/{UUID}",
+        f"{FORMS}:lowcode_add_lab_start_form_{UUID.upper()}",
+        f"{MESSAGES}:process-definition/add_lab/start-message/{UUID}",
+    ],
+)
+def test_a_start_key_shows_its_definition_and_uuid(key):
+    finding = ownership.keys.finding(key)
+    assert (finding.definition, finding.uuid) == ("add_lab", UUID)
+
+
+def test_a_start_variable_can_point_only_to_a_start_key():
+    name = f"process-definition/a/start-form/{UUID}"
+    assert ownership.start_key("start_form_ceph_key", name) == f"{FORMS}:{name}"
+    assert ownership.start_key("start_form_ceph_key", "process/8/task/a") is None
+
+
+def test_a_member_of_an_index_set_is_judged_as_what_it_is():
+    def kind_in_the_set_of_7(key):
+        member = ownership.member("7", key)
+        return member and (member.kind, member.instance)
+
+    assert kind_in_the_set_of_7(f"{FORMS}:process/7/task/a") == (Kind.TASK_FORM, "7")
+    assert kind_in_the_set_of_7(f"{FORMS}:process/8/task/a") is None
+    assert kind_in_the_set_of_7(index_set("7")) is None
+    assert kind_in_the_set_of_7(index_set("8")) is None
+    batch_signature = f"{FORMS}:lowcode_8_system_signature_ceph_key_0"
+    assert kind_in_the_set_of_7(batch_signature) == (Kind.BATCH_SIGNATURE, "7")
+    assert kind_in_the_set_of_7(f"{FORMS}:notes") == (Kind.INDEX_MEMBER, "7")
+    assert kind_in_the_set_of_7("sessions:1") == (Kind.UNRECOGNISED, "7")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,57 @@
+"""Combining what several sources say of an instance, and climbing to its root."""
+
+from functools import reduce
+from itertools import permutations
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from worker.rules.facts import UNKNOWN_ROOT, Instance
+from worker.rules.lineage import combine, with_true_root
+
+ACCOUNTS = {
+    "an execution": Instance("c", root="a", running=True),
+    "a history row": Instance("c", "b", "a", "sign-act", "COMPLETED"),
+    "a start record": Instance("c", "b", "b", "sign-act"),
+    "an end record": Instance("c", "b", "b", "sign-act", "COMPLETED", ended_at=5),
+    "an orphan's end record": Instance("c", None, "c", "sign-act", "COMPLETED", ended_at=5),
+    "a record without the field": Instance("c", state="COMPLETED"),
+    "a receipt": Instance("c", "b", "a", has_receipt=True, erased_at=6, start_traced=True),
+}
+ANCESTORS = {"a": Instance("a", root="a"), "b": Instance("b", "a", "a")}
+accounts = st.lists(st.sampled_from(list(ACCOUNTS.values())), min_size=1, max_size=4)
+
+
+@given(accounts)
+def test_the_order_of_the_sources_does_not_matter(some):
+    results = {with_true_root(reduce(combine, order), ANCESTORS) for order in permutations(some)}
+    assert len(results) == 1
+
+
+@given(accounts)
+def test_nothing_that_one_source_knows_is_lost(some):
+    combined = reduce(combine, some)
+    assert combined.is_child == any(one.is_child for one in some)
+    for field in set(Instance.__struct_fields__) - {"root"}:
+        assert bool(getattr(combined, field)) == any(getattr(one, field) for one in some), field
+
+
+def test_a_null_parent_never_overwrites_a_known_one():
+    for order in permutations([ACCOUNTS["a start record"], ACCOUNTS["an orphan's end record"]]):
+        assert (combine(*order).parent, combine(*order).root) == ("b", "b")
+
+
+def test_the_climb_ends_at_the_highest_known_ancestor():
+    child = ACCOUNTS["an end record"]
+    assert with_true_root(child, ANCESTORS).root == "a"
+    assert with_true_root(child, {"b": Instance("b")}).root == "b"
+    assert with_true_root(Instance("c"), {}).root == UNKNOWN_ROOT
+
+
+@given(st.fixed_dictionaries(dict.fromkeys("abcde", st.sampled_from("abcde"))))
+def test_an_instance_in_or_below_a_circle_has_no_root(parents):
+    instances = {id_: Instance(id_, root=parent) for id_, parent in parents.items()}
+    for id_, instance in instances.items():
+        top = reduce(lambda below, _: parents[below], parents, id_)
+        expected = top if parents[top] == top else UNKNOWN_ROOT
+        assert with_true_root(instance, instances).root == expected
