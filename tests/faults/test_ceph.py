@@ -13,6 +13,7 @@ from testbed.servers.certificates import Authority
 from testbed.trees import Item
 from tests.faults.in_process import clients_of
 from tests.helpers import assert_clean, assert_discreet, held_back, reaches, report, start_plain
+from worker.stores.s3.bucket import Objection
 
 
 def xml(text, status=200):
@@ -184,8 +185,9 @@ async def test_names_of_unfinished_uploads_and_a_refused_abort(deployment, regis
     async with clients_of(deployment) as clients:
         uploads = await anext(clients.s3.unfinished_uploads("process/"))
         assert [upload.key for upload in uploads] == names
-        codes = [await clients.s3.abort_upload(upload) for upload in uploads]
-        assert codes == [None, "InvalidArgument"]
+        await clients.s3.abort_upload(uploads[0])
+        with pytest.raises(Objection, match="InvalidArgument"):
+            await clients.s3.abort_upload(uploads[1])
         assert await anext(clients.s3.unfinished_uploads("process/")) == uploads[1:]
 
 

@@ -58,8 +58,9 @@ async def test_an_undecodable_batch_is_a_dead_letter_for_every_reader(deployment
             first = await send_undecodable(history, history.topic, number, compressed=number == 1)
             place = f"offsets {first + 1} to {first + 2} of {history.topic} partition {number}"
             expected.add(f"cannot decode {place} (UnicodeDecodeError)")
-    await deployment.run()
+    worker = await deployment.run()
     await assert_clean(deployment, dead_letters=2)
+    await eventually(lambda: {line["error"] for line in worker.logs("record rejected")} == expected)
 
     await send_undecodable(history, deployment.dead_letter_topic, 0)
     await history.send(b"the last", deployment.dead_letter_topic)

@@ -14,6 +14,9 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.fetcher import FetchResult, PartitionRecords
 from aiokafka.errors import UnsupportedCodecError
 
+from worker.rules.events import Record
+from worker.rules.rejections import Rejection, UnreadableRecord
+
 
 @dataclass
 class UndecodableBatch:
@@ -29,8 +32,12 @@ class UndecodableBatch:
     headers: Sequence[tuple[str, bytes | None]] = ()
     timestamp_type: int = 0
 
-    def __str__(self) -> str:
-        return (self.value or b"").decode()
+
+def true_cause(record: Record, rejection: Rejection) -> Rejection:
+    """`rejection`, unless it is only about the text of a stand-in."""
+    if isinstance(record, UndecodableBatch):
+        return UnreadableRecord((record.value or b"").decode())
+    return rejection.with_traceback(None)  # the traceback would keep a whole poll in memory
 
 
 def replace_undecodable_batches(consumer: AIOKafkaConsumer) -> None:

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from worker.kafka.batches import UndecodableBatch
 from worker.rules.events import Record
-from worker.rules.rejections import Rejection, UnreadableRecord
+from worker.rules.rejections import Rejection
 
 _DLT = "kafka_dlt-"
 _EXCEPTION = f"{_DLT}exception-fqcn"
@@ -44,8 +43,6 @@ class Letter:
 
     @classmethod
     def about(cls, record: Record, rejection: Rejection, group: str) -> Self:
-        if isinstance(record, UndecodableBatch):
-            rejection = UnreadableRecord(str(record))
         origin = {
             "topic": record.topic.encode(),
             "partition": record.partition.to_bytes(4),

@@ -10,6 +10,7 @@ import msgspec
 
 from worker.erasure.cleaner import Cleans
 from worker.kafka.assignment import Assignment
+from worker.kafka.batches import true_cause
 from worker.kafka.letters import Letter
 from worker.rules.events import Record, Start, SweepRequest, read_history, read_request
 from worker.rules.facts import Instance
@@ -98,7 +99,7 @@ class Dispatcher:
                 else:
                     continue
             except Rejection as rejection:
-                work.rejected.append((record, rejection.with_traceback(None)))
+                work.rejected.append((record, true_cause(record, rejection)))
             work.unfinished.append(record)
         return work
 

@@ -10,7 +10,6 @@ from worker.retry import Retrier
 from worker.settings.model import Redis
 from worker.stores.redis.node import Node
 from worker.stores.redis.replication import LaggingReplicas, Replication, replication
-from worker.stores.redis.replication import fields as fields
 from worker.stores.redis.sentinels import Sentinels
 from worker.telemetry import Telemetry
 from worker.telemetry.repeats import Repeats

@@ -69,11 +69,11 @@ def replication(node: Node, info: dict[str, str]) -> Replication:
         )
     if info.get("role") == "slave":
         raise node.outage("is a replica, not the master")
-    lines = [fields(line) for name, line in info.items() if re.fullmatch(r"slave\d+", name)]
+    lines = [_fields(line) for name, line in info.items() if re.fullmatch(r"slave\d+", name)]
     online = [line for line in lines if line.get("state", "online") == "online"]
     return node.shaped({**info, "replicas": online}, Replication, "INFO")
 
 
-def fields(line: str) -> dict[str, str]:
+def _fields(line: str) -> dict[str, str]:
     """The parts of an INFO value such as `calls=1,usec=2`."""
     return dict(part.split("=", 1) for part in line.split(",") if "=" in part)

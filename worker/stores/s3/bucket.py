@@ -30,8 +30,11 @@ _NOT_ABOUT_THE_OBJECT = {
 _ADVICE = _NOT_ABOUT_THE_OBJECT | {"AccessDenied": "check the user's permissions on the bucket"}
 
 
-class _Objection(Outage):
-    """The store refused a request in a way that the objects named in it could explain."""
+class Objection(Outage):
+    """The store refused a request in a way that the objects named in it could explain.
+
+    A caller that cannot pin it on one object lets it pass, as the outage that it may be.
+    """
 
     def __init__(self, cause: str, code: str) -> None:
         super().__init__("ceph", cause)
@@ -39,7 +42,7 @@ class _Objection(Outage):
 
 
 class S3:
-    """One bucket. An objection to one object is returned as its code, and is no outage."""
+    """One bucket. `delete` and `read` return the store's objection to one object as its code."""
 
     def __init__(self, client: Any, bucket: str, retrier: Retrier, timeouts: Timeouts) -> None:
         self.bucket = bucket
@@ -79,7 +82,7 @@ class S3:
         async def attempt() -> bytes | str:
             try:
                 reply = await self._request("get_object", Key=entry.key, VersionId=entry.version)
-            except _Objection as objection:
+            except Objection as objection:
                 if objection.code == "InternalError":
                     raise
                 return objection.code
@@ -92,17 +95,15 @@ class S3:
 
         async def attempt() -> bool:
             # A store says in many ways that the bucket has no lock, or that it knows of none.
-            with suppress(_Objection):
+            with suppress(Objection):
                 return "ObjectLockConfiguration" in await self._request(operation)
             return False
 
         return await self.retrier.call("ceph", operation, attempt)
 
-    async def abort_upload(self, upload: Entry) -> str | None:
-        """The error code if the upload stays. One attempt, which may raise Outage."""
-        return await self._remove_by_url(
-            "abort_multipart_upload", upload.key, UploadId=upload.version
-        )
+    async def abort_upload(self, upload: Entry) -> None:
+        """One attempt. Raises Objection if this upload was refused, or else Outage."""
+        await self._remove_by_url("abort_multipart_upload", upload.key, UploadId=upload.version)
 
     async def delete(self, entries: Sequence[Entry]) -> dict[str, str]:
         """Delete versions, and return the error code for each key that stays.
@@ -115,9 +116,10 @@ class S3:
             if not _NOT_IN_XML.search(entry.key):
                 together.append(entry)
                 continue
-            code = await self._remove_by_url("delete_object", entry.key, VersionId=entry.version)
-            if code:
-                refused[entry.key] = code
+            try:
+                await self._remove_by_url("delete_object", entry.key, VersionId=entry.version)
+            except Objection as objection:
+                refused[entry.key] = objection.code
         if together:
             refused |= await self._delete_what_can_be(together)
         # A missing grant looks like a locked object, but also refuses a name that does not exist.
@@ -139,7 +141,7 @@ class S3:
         """One name can fail a whole request. Halving the request finds it."""
         try:
             return await self._delete_together(entries)
-        except _Objection as objection:
+        except Objection as objection:
             if len(entries) == 1:
                 return {entries[0].key: objection.code}
         await self._confirm_may_delete(_folder(entries[0].key))
@@ -157,17 +159,18 @@ class S3:
         }
         # An error that names none of our keys could be about any of them.
         for key in refused.keys() - {entry.key for entry in entries}:
-            raise _Objection(self._cause("delete_objects", refused[key]), refused[key])
+            raise Objection(self._cause("delete_objects", refused[key]), refused[key])
         return refused
 
-    async def _remove_by_url(self, operation: str, key: str, **parameters: str) -> str | None:
+    async def _remove_by_url(self, operation: str, key: str, **parameters: str) -> None:
         if {".", ".."} & set(key.split("/")):
-            return "UnsafeName"  # a proxy could resolve the URL to another object
+            # A proxy could resolve the URL to another object.
+            raise Objection(self._cause(operation, "UnsafeName"), "UnsafeName")
         try:
             await self._request(operation, Key=key, **parameters)
-        except _Objection as objection:
-            return None if objection.code in _GONE else objection.code
-        return None
+        except Objection as objection:
+            if objection.code not in _GONE:
+                raise
 
     async def _list(self, operation: str, after: Marker, **parameters: object) -> Page:
         parameters["KeyMarker"] = after.key
@@ -209,7 +212,7 @@ class S3:
         code = str(reply.get("Error", {}).get("Code") or status)
         is_about_request = 400 <= status <= 501 and status not in (408, 429)
         if is_about_request and code not in _NOT_ABOUT_THE_OBJECT:
-            return _Objection(self._cause(operation, code), code)
+            return Objection(self._cause(operation, code), code)
         return Outage("ceph", self._cause(operation, code))
 
     def _cause(self, operation: str, code: str) -> str:
