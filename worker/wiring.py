@@ -59,7 +59,7 @@ class Clients:
             self.archive = Archive(self._database(ARCHIVE, lambda: live.current.engine.history_dsn))
 
     def bucket(self, name: str) -> S3:
-        return S3(self._s3_client, name, self.retrier, self.timeouts)
+        return S3(self._s3_client, name, self.retrier, self.timeouts, self.telemetry.scrub)
 
     def require_engine(self) -> tuple[Engine, Journal]:
         if not (self.engine and self.journal):

@@ -43,7 +43,7 @@ async def test_the_worker_stops_when_nobody_can_read_its_output(deployment):
 async def test_sigterm_ends_a_process_whose_event_loop_is_blocked(deployment):
     blocking = """
         import time
-        from worker.service import Service
+        from worker.service.tasks import Service
 
         async def block(*_):
             print("blocked", flush=True)
@@ -58,7 +58,7 @@ async def test_sigterm_ends_a_process_whose_event_loop_is_blocked(deployment):
 
 async def test_an_unforeseen_error_is_one_line_without_secrets(deployment):
     failing = """
-        from worker.service import Service
+        from worker.service.tasks import Service
 
         async def fail(*_):
             raise KeyError("redis-secret")

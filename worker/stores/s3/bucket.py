@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -18,6 +18,7 @@ from worker.timeouts import Timeouts
 
 START = Marker()
 _NOT_IN_XML = re.compile("[\x00-\x1f\ufffe\uffff]")
+_LONGEST_CODE = 100
 _GONE = ("404", "NoSuchKey", "NoSuchVersion", "NoSuchUpload")
 _NOT_ABOUT_THE_OBJECT = {
     "NoSuchBucket": "check ceph.bucket, or --from-bucket",
@@ -44,11 +45,19 @@ class Objection(Outage):
 class S3:
     """One bucket. `delete` and `read` return the store's objection to one object as its code."""
 
-    def __init__(self, client: Any, bucket: str, retrier: Retrier, timeouts: Timeouts) -> None:
+    def __init__(
+        self,
+        client: Any,
+        bucket: str,
+        retrier: Retrier,
+        timeouts: Timeouts,
+        scrub: Callable[[str], str],
+    ) -> None:
         self.bucket = bucket
-        self.retrier = retrier
         self._client = client
+        self._retrier = retrier
         self._timeouts = timeouts
+        self._scrub = scrub
 
     async def page(self, prefix: str, after: Marker = START, limit: int = 1000) -> Page:
         """Lists versions even without versioning, so that there is one way to list."""
@@ -88,7 +97,7 @@ class S3:
                 return objection.code
             return bytes(reply["Body"])
 
-        return await self.retrier.call("ceph", "get_object", attempt)
+        return await self._retrier.call("ceph", "get_object", attempt)
 
     async def has_object_lock(self) -> bool:
         operation = "get_object_lock_configuration"
@@ -99,7 +108,7 @@ class S3:
                 return "ObjectLockConfiguration" in await self._request(operation)
             return False
 
-        return await self.retrier.call("ceph", operation, attempt)
+        return await self._retrier.call("ceph", operation, attempt)
 
     async def abort_upload(self, upload: Entry) -> None:
         """One attempt. Raises Objection if this upload was refused, or else Outage."""
@@ -128,7 +137,7 @@ class S3:
         return refused
 
     async def probe_delete(self, folder: str) -> None:
-        await self.retrier.call("ceph", "probe", partial(self._confirm_may_delete, folder))
+        await self._retrier.call("ceph", "probe", partial(self._confirm_may_delete, folder))
 
     async def _confirm_may_delete(self, folder: str) -> None:
         # No instance owns this name, as an id has no underscore. Naming the version leaves no
@@ -153,7 +162,7 @@ class S3:
         objects = [{"Key": entry.key, "VersionId": entry.version} for entry in entries]
         reply = await self._request("delete_objects", Delete={"Objects": objects, "Quiet": True})
         refused = {
-            error.get("Key"): error.get("Code") or "Unknown"
+            error.get("Key"): self._code(error.get("Code") or "Unknown")
             for error in reply.get("Errors", ())
             if error.get("Code") not in _GONE
         }
@@ -183,7 +192,7 @@ class S3:
                 raise Outage("ceph", "a truncated listing made no progress")
             return page
 
-        return await self.retrier.call("ceph", operation, attempt)
+        return await self._retrier.call("ceph", operation, attempt)
 
     async def _request(self, operation: str, **parameters: object) -> dict[str, Any]:
         send = getattr(self._client, operation)
@@ -209,11 +218,15 @@ class S3:
 
     def _refusal(self, operation: str, reply: dict[str, Any]) -> Outage:
         status = reply.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
-        code = str(reply.get("Error", {}).get("Code") or status)
+        code = self._code(reply.get("Error", {}).get("Code") or status)
         is_about_request = 400 <= status <= 501 and status not in (408, 429)
         if is_about_request and code not in _NOT_ABOUT_THE_OBJECT:
             return Objection(self._cause(operation, code), code)
         return Outage("ceph", self._cause(operation, code))
+
+    def _code(self, given: object) -> str:
+        """A code is the store's own text, and it ends up in receipts and in the journal."""
+        return self._scrub(str(given))[:_LONGEST_CODE]
 
     def _cause(self, operation: str, code: str) -> str:
         return f"{operation} on {self.bucket}: {code}; {_ADVICE.get(code, '')}".removesuffix("; ")
