@@ -2,15 +2,23 @@ import argparse
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from benchmarks import backlog, commands, steady
+from benchmarks import backlog, commands, large, steady
+from benchmarks.workload import Shape
 from testbed.script import run_script
 from testbed.servers import Servers
 
 BENCHMARKS: dict[str, Callable[[Servers, int], Awaitable[None]]] = {
     "reference": backlog.reference,
-    "at-rest": steady.at_rest,
+    "reference-with-engine": partial(backlog.against_floor, Shape(engine=True)),
+    "floor-only": partial(backlog.against_floor, Shape()),
+    "at-rest": partial(steady.at_rest, steady.MILLION_KEYS),
+    "at-rest-with-engine": partial(steady.at_rest, steady.WITH_ENGINE),
     "quiet": steady.quiet,
-    "sweep-and-purge": commands.sweep_and_purge,
+    "small-registry": commands.small_registry,
+    "sweep": commands.sweep,
+    "purge": commands.purge,
+    "many-running": large.many_running,
+    "many-keys": large.many_keys,
     "migrate": commands.migrate,
     **{name: partial(backlog.shape, name) for name in backlog.SHAPES},
 }

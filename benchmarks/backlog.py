@@ -1,4 +1,4 @@
-"""Draining a backlog: the reference workload against every contender, and other shapes against one."""
+"""Draining a backlog: the reference against every contender, and other shapes against one."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -21,7 +21,6 @@ SHAPES = {
     "time-ordered-ids": replace(_QUARTER, ids=time_ordered_id),
     "numeric-ids": replace(_QUARTER, ids=lambda _, number: str(1 + 7 * number)),
     "network-delay": replace(_QUARTER, network_delay=0.005),
-    "engine-check": replace(_QUARTER, engine=True),
     "two-replicas": replace(_QUARTER, replicas=2),
     "running-in-backlog": replace(_QUARTER, running_in_backlog=True),
     "one-huge-instance": Shape(ended=1, running=0, files=lambda _: 50_000),
@@ -49,6 +48,17 @@ async def reference(servers: Servers, runs: int) -> None:
     print(f"Chart: {chart.draw({name: figures['rate'] for name, figures in results.items()})}")
 
 
+async def against_floor(shape: Shape, servers: Servers, runs: int) -> None:
+    async with seeded(servers, shape) as workload:
+        entrants = {"floor": contenders.floor, "ours": contenders.worker}
+        results = await medians(
+            runs, {name: partial(run, workload) for name, run in entrants.items()}
+        )
+    show("floor", results["floor"])
+    share = results["ours"]["rate"] / results["floor"]["rate"]
+    show("ours", results["ours"] | {"share of the floor": share})
+
+
 async def shape(name: str, servers: Servers, runs: int) -> None:
     async with seeded(servers, SHAPES[name]) as workload, AsyncExitStack() as stack:
         settings = workload.deployment.settings
@@ -61,5 +71,6 @@ async def shape(name: str, servers: Servers, runs: int) -> None:
         results = await medians(
             runs, {"ordinary": ordinary, "ours": partial(contenders.worker, workload)}
         )
-    ours, theirs = results["ours"], results["ordinary"]["rate"]
+    ours = results["ours"]
+    theirs = results["ordinary"]["rate"]
     show(name, ours | {"ordinary rate": theirs, "ours is times": ours["rate"] / theirs})

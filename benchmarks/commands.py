@@ -1,16 +1,16 @@
-"""The operators' long commands, timed from the outside, start-up included."""
+"""The operators' commands, timed from the outside, start-up included."""
 
 import asyncio
 import json
-import subprocess
 import time
-from contextlib import suppress
+from collections.abc import Sequence
 from functools import partial
 
 from benchmarks.report import Figures, medians, show
+from benchmarks.timing import timed
 from benchmarks.workload import Shape, Workload, seeded
 from testbed.bucket import Bucket
-from testbed.deployment import COMMAND, Deployment, deployed, memory_of
+from testbed.deployment import Deployment, deployed
 from testbed.servers import Servers
 from testbed.servers.redis import ADMIN_PASSWORD
 from testbed.trees import FORMS, index_set
@@ -20,27 +20,59 @@ _FORM = json.dumps(
 ).encode()
 
 
-async def sweep_and_purge(servers: Servers, runs: int) -> None:
-    # Half of the instances have ended. Each has five keys, or six with start data; one in four has files.
-    for half in (9100, 91_000):
-        shape = Shape(half, half, lambda number: 2 if number % 40 < 11 else 0, engine=True)
-        async with seeded(servers, shape) as workload:
-            registry = workload.deployment.registry
-            await registry.announce(workload.running[:5000])
-            size = f"{registry.redis.dbsize():,} keys and {registry.bucket.count():,} objects"
-            plan = partial(_timed, workload.deployment, "sweep", "--grace", "0", "--dry-run")
-            show(f"sweep plan, {size}", (await medians(runs, {"plan": plan}))["plan"])
-            registry.ended = {instance.id for instance in workload.ended}
-            show(
-                "sweep with its deletes",
-                await _timed(workload.deployment, "sweep", "--grace", "0", "--yes"),
-            )
-            await workload.check()
-    async with seeded(servers, Shape(100_000, 40_000, engine=True)) as workload:
-        show(
-            "purge of 100,000 ids",
-            (await medians(runs, {"purge": partial(_purge, workload)}))["purge"],
+async def small_registry(servers: Servers, runs: int) -> None:
+    """Every command, where start-up is most of the time."""
+    async with seeded(servers, Shape(ended=100, running=300, engine=True)) as workload:
+        deployment = workload.deployment
+        await deployment.registry.announce(workload.running)
+        one = workload.ended[0].id
+        lines = (
+            f"inspect {one}",
+            f"purge {one} --yes",
+            "doctor",
+            "sweep --grace 0 --dry-run",
+            "usage",
+            "report",
+            f"hold add {workload.running[0].id} --reason benchmark --yes",
+            "hold list",
+            "pause --reason benchmark --yes",
+            "resume --yes",
+            "dlq list",
         )
+        await _time_each(deployment, runs, lines)
+
+
+async def sweep(servers: Servers, runs: int) -> None:
+    # Half of the instances have ended. Each has five keys, or six with start data.
+    half = 91_000
+    shape = Shape(half, half, lambda number: 2 if number % 40 < 11 else 0, engine=True)
+    async with seeded(servers, shape) as workload:
+        deployment = workload.deployment
+        registry = deployment.registry
+        print(f"{registry.redis.dbsize():,} keys and {registry.bucket.count():,} objects")
+        await _time_each(deployment, runs, ["sweep --grace 0 --dry-run"])
+        lines = (
+            f"sweep --grace 0 --plan-out {deployment.folder}/plan",
+            "usage",
+            f"inspect {workload.ended[0].id}",
+            "doctor",
+            "sweep --grace 0 --yes",
+        )
+        await _time_each(deployment, 1, lines)
+        registry.ended = {instance.id for instance in workload.ended}
+        await workload.check()
+
+
+async def purge(servers: Servers, runs: int) -> None:
+    async with seeded(servers, Shape(100_000, 40_000, engine=True)) as workload:
+        figures = await medians(runs, {"purge": partial(_purge, workload)})
+        show("purge of 100,000 ids", figures["purge"])
+
+
+async def _time_each(deployment: Deployment, runs: int, lines: Sequence[str]) -> None:
+    commands = {line: partial(timed, deployment, *line.split()) for line in lines}
+    for line, figures in (await medians(runs, commands)).items():
+        show(line, figures)
 
 
 async def migrate(servers: Servers, runs: int) -> None:
@@ -58,30 +90,18 @@ async def migrate(servers: Servers, runs: int) -> None:
             show(f"migrate {count:,} forms", ours | {"ours is times": ours["rate"] / plain["rate"]})
 
 
-async def _timed(deployment: Deployment, *arguments: str) -> Figures:
-    argv = (*COMMAND, "--config", str(deployment.write_config()), *arguments)
-    started, memory = time.monotonic(), 0.0
-    process = await asyncio.create_subprocess_exec(*argv, stdout=subprocess.DEVNULL)
-    while process.returncode is None:
-        with suppress(OSError):  # it has just exited
-            memory = max(memory, memory_of(process.pid, peak=True))
-        await asyncio.sleep(0.02)
-    if process.returncode:
-        raise AssertionError(f"{arguments[0]} exited with {process.returncode}")
-    return {"seconds": time.monotonic() - started, "MiB": memory}
-
-
 async def _purge(workload: Workload) -> Figures:
-    ending, file = await workload.reset(), workload.deployment.folder / "ids"
+    ending = await workload.reset()
+    file = workload.deployment.folder / "ids"
     file.write_text("\n".join(instance.id for instance in ending))
-    figures = await _timed(workload.deployment, "purge", "--from", str(file), "--yes")
+    figures = await timed(workload.deployment, "purge", "--from", str(file), "--yes")
     await workload.check()
     return figures | {"rate": len(ending) / figures["seconds"]}
 
 
 async def _migrate(deployment: Deployment, old: Bucket, count: int) -> Figures:
     deployment.registry.redis.flushall()
-    figures = await _timed(deployment, "migrate", "--from-bucket", old.name, "--yes")
+    figures = await timed(deployment, "migrate", "--from-bucket", old.name, "--yes")
     if deployment.registry.redis.scard(FORMS) != count:
         raise AssertionError("migrate missed some forms")
     return figures | {"rate": count / figures["seconds"]}

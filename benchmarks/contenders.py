@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks import rivals
+from benchmarks.cpu import CpuClock
 from benchmarks.report import Figures
 from benchmarks.workload import Workload
 from testbed.deployment import eventually
@@ -17,31 +18,31 @@ from worker.rules.chunks import chunks
 
 
 async def worker(workload: Workload) -> Figures:
-    deployment, ending = workload.deployment, await workload.reset()
-    workers = [await deployment.run() for _ in range(workload.shape.replicas)]
+    ending = await workload.reset()
+    workers = [await workload.deployment.run() for _ in range(workload.shape.replicas)]
     await eventually(lambda: len(workers[0].logs("partitions assigned")) >= len(workers))
-    started, seconds = await workload.release(ending)
+    drain = await workload.release(ending)
 
     async def all_confirmed() -> bool:
-        return sum([await w.metric("records_total", outcome="cleaned") for w in workers]) >= len(
-            ending
-        )
+        cleaned = [await one.metric("records_total", outcome="cleaned") for one in workers]
+        return sum(cleaned) >= len(ending)
 
     await eventually(all_confirmed, timeout=600)
-    confirmed, memory = time.monotonic() - started, max(w.memory(peak=True) for w in workers)
+    figures = {
+        "rate": len(ending) / drain.seconds,
+        "seconds": drain.seconds,
+        "confirmed": time.monotonic() - drain.started,
+        "MiB": max(one.memory(peak=True) for one in workers),
+    }
     for replica in workers:
         await replica.stop()
     await workload.check()
-    return {
-        "rate": len(ending) / seconds,
-        "seconds": seconds,
-        "confirmed": confirmed,
-        "MiB": memory,
-    }
+    return figures | drain.cpu
 
 
 async def rival(kind: type[rivals.Ordinary], sample: int | None, workload: Workload) -> Figures:
-    ending, finds_all = await workload.reset(sample), kind is rivals.ScanPerEvent
+    ending = await workload.reset(sample)
+    finds_all = kind is rivals.ScanPerEvent
     arguments = (kind.__name__, workload.deployment.write_config(), ADMIN_PASSWORD)
     process = await asyncio.create_subprocess_exec(
         sys.executable, "-m", rivals.__name__, *arguments, stdout=subprocess.PIPE
@@ -49,17 +50,18 @@ async def rival(kind: type[rivals.Ordinary], sample: int | None, workload: Workl
     try:
         assert process.stdout
         await process.stdout.readuntil(b"joined")
-        _, seconds = await workload.release(ending, unindexed=finds_all)
+        drain = await workload.release(ending, unindexed=finds_all)
     finally:
         process.kill()
         await process.wait()
     await workload.check(lambda name: not finds_all and "system_signature" in name)
-    return {"rate": len(ending) / seconds, "seconds": seconds}
+    return {"rate": len(ending) / drain.seconds, "seconds": drain.seconds} | drain.cpu
 
 
 async def s5cmd(workload: Workload) -> Figures:
-    """The Ceph half only. Many prefixes to a command let it merge deletes, which is its faster way."""
-    ending, settings = await workload.reset(), workload.deployment.settings
+    """The Ceph half only. It is fastest with many prefixes to a command."""
+    ending = await workload.reset()
+    settings = workload.deployment.settings
     prefixes = (f"s3://{settings['ceph.bucket']}/process/{instance.id}/*" for instance in ending)
     script = "".join(f"rm {' '.join(chunk)}\n" for chunk in chunks(prefixes, 500))
     environment = os.environ | {
@@ -85,7 +87,8 @@ async def s5cmd(workload: Workload) -> Figures:
 
 async def floor(workload: Workload) -> Figures:
     """Exact names known in advance: nothing but UNLINK and DeleteObjects, side by side."""
-    ending, deployment = await workload.reset(), workload.deployment
+    ending = await workload.reset()
+    deployment = workload.deployment
     items = [item for instance in ending for item in instance.items]
     keys = [item.name for item in items if not item.is_object] + [index_set(i.id) for i in ending]
     batches = chunks(sorted(item.name for item in items if item.is_object), 250)
@@ -101,8 +104,11 @@ async def floor(workload: Workload) -> Figures:
                 objects = {"Objects": [{"Key": name} for name in batch], "Quiet": True}
                 await s3.delete_objects(Bucket=deployment.settings["ceph.bucket"], Delete=objects)
 
+        clock = CpuClock()
+        own_before = time.process_time()
         started = time.monotonic()
         await asyncio.gather(asyncio.to_thread(unlink), *(delete() for _ in range(8)))
         seconds = time.monotonic() - started
+        cpu = clock.read() | {"own CPU s": time.process_time() - own_before}
     await workload.check(lambda name: name.startswith("entry of"))
-    return {"rate": len(ending) / seconds, "seconds": seconds}
+    return {"rate": len(ending) / seconds, "seconds": seconds} | cpu

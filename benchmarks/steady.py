@@ -1,4 +1,4 @@
-"""The worker outside a backlog: at the reference load, on records that end nothing, and idle."""
+"""Outside a backlog: at the reference load, on records that end nothing, and idle."""
 
 import asyncio
 import statistics
@@ -8,6 +8,7 @@ from functools import partial
 
 import psutil
 
+from benchmarks.cpu import CpuClock
 from benchmarks.report import Figures, medians, show
 from benchmarks.workload import Shape, Workload, seeded
 from testbed.deployment import eventually
@@ -15,18 +16,19 @@ from testbed.registry import Registry
 from testbed.servers import Servers
 from testbed.trees import Instance, index_set
 
-_ENDS_PER_SECOND, _SECONDS = 10, 60
+_ENDS_PER_SECOND = 10
+_ENDS = 60 * _ENDS_PER_SECOND
 _SKIPPED_RECORDS = 1_000_000
 
+# Five keys each. The ended ones and 20,000 running ones have their share of files.
+MILLION_KEYS = Shape(_ENDS, 200_000 - _ENDS, lambda n: Shape().files(n) if n < 20_000 else 0)
+WITH_ENGINE = Shape(_ENDS, 40_000, engine=True)
 
-async def at_rest(servers: Servers, runs: int) -> None:
-    ends = _ENDS_PER_SECOND * _SECONDS
-    # Five keys each. The ended ones and 20,000 running ones have their share of files.
-    shape = Shape(
-        ends, 200_000 - ends, lambda number: Shape().files(number) if number < 20_000 else 0
-    )
+
+async def at_rest(shape: Shape, servers: Servers, runs: int) -> None:
     async with seeded(servers, shape) as workload:
-        show("at rest", (await medians(runs, {"ours": partial(_reference_load, workload)}))["ours"])
+        results = await medians(runs, {"ours": partial(_reference_load, workload)})
+    show("at rest", results["ours"])
 
 
 async def quiet(servers: Servers, runs: int) -> None:
@@ -37,33 +39,40 @@ async def quiet(servers: Servers, runs: int) -> None:
 
 
 async def _reference_load(workload: Workload) -> Figures:
-    ending, registry = await workload.reset(), workload.deployment.registry
-    worker, redis = await workload.deployment.run(), registry.redis
+    ending = await workload.reset()
+    registry = workload.deployment.registry
+    worker = await workload.deployment.run()
     await registry.announce(ending)
-    redis.config_set("slowlog-log-slower-than", 500, "slowlog-max-len", 100_000)
-    redis.slowlog_reset()
+    registry.redis.config_set("slowlog-log-slower-than", 500, "slowlog-max-len", 100_000)
+    registry.redis.slowlog_reset()
+    mention_seconds = partial(worker.metric, "store_latency_seconds_sum", operation="mentions")
 
-    def redis_seconds() -> float:
-        return float(sum(redis.info("cpu")[f"used_cpu_{mode}"] for mode in ("sys", "user")))
-
-    # The first end is scanned for at once, and the measuring starts after it. So it covers whole cycles of
-    # rest and scan, as a long run would.
+    # The first end is scanned for at once, and the measuring starts after it. So it covers whole
+    # cycles of rest and scan, as a long run would.
     await registry.history.publish([(ending[0].id, ending[0].record("COMPLETED"))])
     await workload.deployment.caught_up()
-    started, cpu_before, watchers = time.monotonic(), redis_seconds(), []
+    mentions_before = await mention_seconds()
+    clock = CpuClock()
+    started = time.monotonic()
+    watchers = []
     for number, instance in enumerate(ending[1:]):
         await asyncio.sleep(started + number / _ENDS_PER_SECOND - time.monotonic())
         async with registry.history.transaction([(instance.id, instance.record("COMPLETED"))]):
             watchers.append(asyncio.create_task(_until_indexed_gone(registry, instance)))
     await workload.deployment.caught_up()
-    cpu = (redis_seconds() - cpu_before) / (time.monotonic() - started)
+    percent = 100 / (time.monotonic() - started)
+    cpu = clock.read()
     milliseconds = [1000 * seconds for seconds in await asyncio.gather(*watchers)]
+    slow_commands = registry.redis.slowlog_get(100_000)
     figures = {
         "indexed p50 ms": statistics.median(milliseconds),
         "indexed p99 ms": statistics.quantiles(milliseconds, n=100)[-1],
         "unindexed max s": max(receipt["seconds_since_end"] for receipt in worker.logs("receipt")),
-        "Redis CPU %": 100 * cpu,
-        "longest command ms": max(entry["duration"] for entry in redis.slowlog_get(100_000)) / 1000,
+        "own CPU %": cpu["own CPU s"] * percent,
+        "Redis CPU %": cpu["Redis CPU s"] * percent,
+        "PostgreSQL CPU %": cpu["PostgreSQL CPU s"] * percent,
+        "mentions CPU %": (await mention_seconds() - mentions_before) * percent,
+        "longest command ms": max((one["duration"] for one in slow_commands), default=0) / 1000,
         "MiB": worker.memory(peak=True),
     }
     await worker.stop()

@@ -7,7 +7,11 @@ import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from benchmarks.cpu import CpuClock
+from benchmarks.report import Figures
+from testbed.camunda import GRANT
 from testbed.deployment import Deployment, deployed
 from testbed.history import History
 from testbed.servers import Servers
@@ -23,6 +27,8 @@ def time_ordered_id(rng: random.Random, number: int) -> str:
 
 @dataclass(frozen=True)
 class Shape:
+    """What is in the stores. The defaults are the reference backlog."""
+
     ended: int = 20_000
     running: int = 40_000
     files: Callable[[int], int] = lambda number: 2 if number % 10 < 3 else 0
@@ -34,8 +40,19 @@ class Shape:
     running_in_backlog: bool = False
 
 
+class Drain(NamedTuple):
+    """How a contender got through a backlog."""
+
+    started: float
+    seconds: float
+    """Until the stores showed the last key and object gone."""
+    cpu: Figures
+
+
 @dataclass
 class Workload:
+    """Stores filled to a shape, which each contender gets in the same state."""
+
     shape: Shape
     deployment: Deployment
     ended: list[Instance]
@@ -43,75 +60,80 @@ class Workload:
     _refill: int = 0
 
     async def reset(self, sample: int | None = None) -> list[Instance]:
-        """Put back what the last run deleted, switch to an empty topic, and return the instances to end."""
-        deployment, registry, old = (
-            self.deployment,
-            self.deployment.registry,
-            self.deployment.registry.history,
-        )
-        await registry.write(
-            [item for instance in self.ended[: self._refill] for item in instance.items]
-        )
-        await old.close()
-        registry.history = History(old.address, f"history-{uuid.uuid4()}", len(old.partitions))
-        await registry.history.create()
-        deployment.group = f"group-{uuid.uuid4()}"
-        deployment.settings |= {
-            "kafka.topic": registry.history.topic,
-            "kafka.group-id": deployment.group,
-        }
+        """Put back what the last run deleted, and return the instances to end."""
+        registry = self.deployment.registry
+        deleted = self.ended[: self._refill]
+        await registry.write([item for instance in deleted for item in instance.items])
+        await self._switch_to_an_empty_topic()
+        if self.shape.engine:  # the journal is tied to the old topic, and has the receipts
+            await registry.camunda.execute(f"DROP SCHEMA bpm_cleanup CASCADE; {GRANT}")
         ending = self.ended[:sample]
-        registry.ended, self._refill = {instance.id for instance in ending}, len(ending)
+        registry.ended = {instance.id for instance in ending}
+        self._refill = len(ending)
         return ending
 
-    async def release(
-        self, ending: list[Instance], *, unindexed: bool = True
-    ) -> tuple[float, float]:
-        """Commit the backlog at once. Returns that moment, and the seconds until its data is gone."""
+    async def release(self, ending: list[Instance], *, unindexed: bool = True) -> Drain:
+        """Commit the backlog at once, and watch the stores until its data is gone."""
         registry = self.deployment.registry
         items = [item for instance in ending for item in instance.items]
-        doomed = len(ending) + sum(
-            not i.is_object and bool(unindexed or i.indexed_under) for i in items
-        )
-        keys_left = registry.redis.dbsize() - doomed
+        keys = [item for item in items if not item.is_object and (unindexed or item.indexed_under)]
+        keys_left = registry.redis.dbsize() - len(keys) - len(ending)
         objects_left = registry.bucket.count() - sum(item.is_object for item in items)
         starts = (self.running if self.shape.running_in_backlog else []) + ending
-        records = [(i.id, i.record(state)) for i in starts for state in ("ACTIVE", "ACTIVE", None)]
-        async with registry.history.transaction(
-            records + [(i.id, i.record("COMPLETED")) for i in ending]
-        ):
+        states = ("ACTIVE", "ACTIVE", None)
+        records = [(one.id, one.record(state)) for one in starts for state in states]
+        records += [(one.id, one.record("COMPLETED")) for one in ending]
+        async with registry.history.transaction(records):
             await asyncio.sleep(1)  # the broker finishes its own work first
+            clock = CpuClock()
             started = time.monotonic()
         while True:
-            keys, objects = registry.redis.dbsize(), await asyncio.to_thread(registry.bucket.count)
-            if keys <= keys_left and objects <= objects_left:
-                break
+            extra_keys = registry.redis.dbsize() - keys_left
+            extra_objects = await asyncio.to_thread(registry.bucket.count) - objects_left
+            if extra_keys <= 0 and extra_objects <= 0:
+                return Drain(started, time.monotonic() - started, clock.read())
             # Seldom while much is left, so that watching takes little from the contender.
-            await asyncio.sleep(
-                min(0.3, 0.002 + (keys - keys_left) / 500_000 + (objects - objects_left) / 10_000)
-            )
-        return started, time.monotonic() - started
+            await asyncio.sleep(min(0.3, 0.002 + extra_keys / 500_000 + extra_objects / 10_000))
 
     async def check(self, may_leave: Callable[[str], bool] = lambda _: False) -> None:
         audit = await self.deployment.registry.audit()
         if audit.lost or not all(map(may_leave, audit.left)):
             raise AssertionError(f"wrong outcome: {audit}")
 
+    async def _switch_to_an_empty_topic(self) -> None:
+        deployment = self.deployment
+        old = deployment.registry.history
+        await old.close()
+        history = History(old.address, f"history-{uuid.uuid4()}", len(old.partitions))
+        await history.create()
+        deployment.registry.history = history
+        deployment.group = f"group-{uuid.uuid4()}"
+        deployment.settings |= {"kafka.topic": history.topic, "kafka.group-id": deployment.group}
+
+
+def with_variables(rng: random.Random, instance: Instance) -> Instance:
+    """Start data, and a serialized form of 600 bytes with two UUIDs in it."""
+    form = {"entity": new_id(rng), "officer": new_id(rng), "text": "a field of a form, " * 26}
+    instance.variables["submission"] = form
+    return give_start_data(rng, instance)
+
 
 @asynccontextmanager
 async def seeded(servers: Servers, shape: Shape) -> AsyncIterator[Workload]:
-    rng, total = random.Random(1), shape.ended + shape.running
+    rng = random.Random(1)
+    total = shape.ended + shape.running
     order = rng.sample(range(total), total)  # ended and running ids are mixed, whatever their form
     instances = [
         plain(rng, files=shape.files(n), instance_id=shape.ids(rng, order[n])) for n in range(total)
     ]
-    ended, running = instances[: shape.ended], instances[shape.ended :]
+    ended = instances[: shape.ended]
+    running = instances[shape.ended :]
     async with deployed(servers) as deployment:
         if shape.engine:
             deployment.use_engine()
-            await deployment.registry.camunda.start(
-                [give_start_data(rng, instance) for instance in running]
-            )
-            await deployment.registry.camunda.execute("ANALYZE")
+            camunda = deployment.registry.camunda
+            await camunda.start([with_variables(rng, instance) for instance in running])
+            await camunda.end(ended)
+            await camunda.execute("VACUUM ANALYZE")
         await deployment.registry.store([item for instance in instances for item in instance.items])
         yield Workload(shape, deployment, ended, running)

@@ -160,7 +160,9 @@ class Database:
 
     def missing_grant(self, cause: str) -> Outage:
         grants = " ".join(self.role.grants.format(role=self._role_name).split())
-        return Outage(self.role.store, f"{cause}. In that database, have an administrator run: {grants}")
+        return Outage(
+            self.role.store, f"{cause}. In that database, have an administrator run: {grants}"
+        )
 
     async def _begin(self, session: Session, deadline: float, first_statement: str = "") -> None:
         # A worker that is frozen must not keep its locks, but one that deletes must keep them.
