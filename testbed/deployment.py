@@ -7,7 +7,6 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -20,6 +19,7 @@ import asyncpg
 import yaml
 from aiokafka import AIOKafkaConsumer
 from aiokafka.errors import KafkaError
+from aiokafka.protocol.group import LeaveGroupRequest
 from prometheus_client.parser import text_string_to_metric_families
 
 from testbed.bucket import Bucket
@@ -146,6 +146,28 @@ class Worker:
         return await asyncio.to_thread(self.process.wait, timeout)
 
 
+class Command:
+    """A command such as `bpm-cleanup purge`, from its start until it has a result."""
+
+    def __init__(self, argv: Sequence[str], streams: Streams, timeouts: Timeouts | None) -> None:
+        self._argv = argv
+        self._streams = streams
+        streams.stderr.touch()
+        self.process = _start(argv, os.environ, timeouts, streams, Path.cwd())
+
+    @property
+    def stderr(self) -> str:
+        return self._streams.stderr.read_text()
+
+    async def result(self) -> subprocess.CompletedProcess[str]:
+        try:
+            code = await asyncio.to_thread(self.process.wait)
+        finally:
+            self.process.send_signal(signal.SIGKILL)  # if the test was cancelled
+        stdout = self._streams.stdout.read_text()
+        return subprocess.CompletedProcess(self._argv, code, stdout, self.stderr)
+
+
 class Deployment:
     """A registry, the settings that fit it, and the workers and commands run against it.
 
@@ -230,20 +252,31 @@ class Deployment:
         await eventually(worker.ready)
         return worker
 
+    async def kill_workers(self) -> None:
+        """Send each SIGKILL, and spare their successors the 10 s until Kafka misses them."""
+        for worker in self.workers:
+            await worker.stop(signal.SIGKILL)
+        async with self.registry.history.admin() as admin:
+            (reply,) = await admin.describe_consumer_groups([self.group])
+            members = reply.groups[0][5]
+            for member_id, *_ in members:
+                await admin._send_request(LeaveGroupRequest(self.group, member_id))
+
     async def cli(
         self, *arguments: str, settings: Mapping[str, Any] | None = None, stdin: str = ""
     ) -> subprocess.CompletedProcess[str]:
-        argv = [*COMMAND, "--config", str(self.write_config(settings)), *arguments]
-        folder = Path(tempfile.mkdtemp(dir=self.folder))
-        streams = Streams(folder / "stdin", folder / "stdout", folder / "stderr")
-        streams.stdin.write_text(stdin)
-        process = _start(argv, os.environ, self.timeouts, streams, Path.cwd())
-        try:
-            code = await asyncio.to_thread(process.wait)
-        finally:
-            process.send_signal(signal.SIGKILL)  # if the test was cancelled
-        stdout = streams.stdout.read_text()
-        return subprocess.CompletedProcess(argv, code, stdout, streams.stderr.read_text())
+        """Run a command to its end."""
+        file = self.folder / f"{uuid.uuid4().hex[:8]}.stdin"
+        file.write_text(stdin)
+        return await self.start_cli(arguments, settings, file).result()
+
+    def start_cli(
+        self, arguments: Sequence[str], settings: Mapping[str, Any] | None, stdin: Path
+    ) -> Command:
+        config = self.write_config(settings)
+        argv = [*COMMAND, "--config", str(config), *arguments]
+        streams = Streams(stdin, config.with_suffix(".stdout"), config.with_suffix(".stderr"))
+        return Command(argv, streams, self.timeouts)
 
     async def caught_up(self, timeout: float = 90) -> None:
         """Wait until the group has committed the whole history topic."""

@@ -1,10 +1,15 @@
 import json
+import os
+import pty
+import signal
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from aiokafka.protocol.admin import CreateAclsRequest
 
 from testbed.deployment import eventually
-from testbed.trees import PERSONAL, grow, plain
+from testbed.registry import traces_of
+from testbed.trees import PERSONAL, give_start_data, grow, index_set, plain
 from worker.timeouts import Timeouts
 
 ROOT = Path(__file__).parents[1]
@@ -14,14 +19,17 @@ QUICK = Timeouts(
     longest_backoff=0.4,
     command_retry=2,
     sidecar_retry=0.5,
+    settings_poll=0.1,
     probe_interval=0.5,
     dead_letter_count_interval=1,
     kafka_commit_interval=0.05,
     kafka_measure_interval=0.5,
     journal_poll=0.2,
+    gauge_interval=0.5,
     waiting_poll=0.3,
     unfinished_retry=3,
 )
+SETTINGS_TAKEN = "edited settings taken"
 SECRETS = (
     PERSONAL,
     "redis-secret",
@@ -46,6 +54,126 @@ def report(result, exit_code=0):
     return json.loads(result.stdout)
 
 
+async def command(deployment, *arguments, exit_code=0, settings=None):
+    """Run a command with --json, and return what it printed."""
+    result = await deployment.cli(*map(str, arguments), "--json", settings=settings)
+    return report(result, exit_code)
+
+
+async def sweep(deployment, *flags, exit_code=0, settings=None):
+    arguments = ("sweep", "--grace", "0", "--yes", *flags)
+    return await command(deployment, *arguments, exit_code=exit_code, settings=settings)
+
+
+async def add_hold(deployment, *what):
+    """The new hold's number."""
+    added = await command(deployment, "hold", "add", *what, "--reason", "court order", "--yes")
+    return added["hold"]
+
+
+async def inspected(deployment, *instances):
+    return (await command(deployment, "inspect", *(i.id for i in instances)))["instances"]
+
+
+async def verdicts(deployment, *instances):
+    return [found["verdict"] for found in await inspected(deployment, *instances)]
+
+
+def findings(result, exit_code, status):
+    """The text of those of doctor's checks that have this status."""
+    checks = report(result, exit_code)["checks"]
+    return " | ".join(check["detail"] for check in checks if check["status"] == status)
+
+
+@asynccontextmanager
+async def at_the_prompt(deployment, *arguments):
+    """Run a command on a terminal until it asks. Gives a function that answers, or signals."""
+    keyboard, terminal = pty.openpty()
+    running = deployment.start_cli(arguments, None, Path(os.ttyname(terminal)))
+
+    async def answer(text_or_signal):
+        if isinstance(text_or_signal, str):
+            os.write(keyboard, f"{text_or_signal}\n".encode())
+        else:
+            running.process.send_signal(text_or_signal)
+        return await running.result()
+
+    try:
+        await eventually(lambda: "[y/N] " in running.stderr or running.process.poll() is not None)
+        assert running.process.poll() is None, running.stderr
+        yield answer
+    finally:
+        running.process.send_signal(signal.SIGKILL)
+        os.close(keyboard)
+        os.close(terminal)
+
+
+async def edit_settings(deployment, changes):
+    """Change the config file of each running worker, and wait until they have all taken it."""
+    deployment.settings |= changes
+    running = [worker for worker in deployment.workers if worker.process.poll() is None]
+    edits_before = {worker: len(worker.logs(SETTINGS_TAKEN)) for worker in running}
+    for worker in running:
+        deployment.write_config(file=worker.config)
+    await eventually(
+        lambda: all(len(worker.logs(SETTINGS_TAKEN)) > edits_before[worker] for worker in running)
+    )
+
+
+def names_of(instances):
+    """What `Registry.stored` shows of these instances' items."""
+    return {name for one in instances for item in one.items for name in traces_of(item.name)}
+
+
+def with_start_data(rng, definition="add-lab", end_state="COMPLETED"):
+    """A root with task forms, a signature, files and a start key."""
+    root = plain(rng)
+    root.definition = definition
+    root.end_state = end_state
+    return give_start_data(rng, root)
+
+
+async def ended_unseen(registry, instances):
+    """They ran and ended without a record on the topic. Only the engine's history tells."""
+    await registry.start(instances, announce=False)
+    await registry.end(instances, announce=False)
+    return instances
+
+
+async def forgotten(registry, instances):
+    """They ended so long ago that only their data is left."""
+    await registry.store([item for instance in instances for item in instance.items])
+    registry.ended.update(instance.id for instance in instances)
+    return instances
+
+
+async def becomes_clean(registry, *, keeping=(), start_data=True):
+    """Wait until all that is dead has gone, but for the data of `keeping`, which must stay."""
+    kept = names_of(keeping)
+    may_stay = kept | {index_set(instance.id) for instance in keeping}
+    left = set()
+
+    async def is_clean():
+        nonlocal left
+        audit = await registry.audit(start_data=start_data)
+        assert audit.lost == []
+        left = set(audit.left) - may_stay
+        return not left
+
+    try:
+        await eventually(is_clean)
+    except TimeoutError:
+        raise AssertionError(f"{len(left)} dead names stay: {sorted(left)[:5]}") from None
+    assert kept <= await registry.stored()
+
+
+async def not_ready_because(worker, cause):
+    async def named():
+        return cause in await worker.obstacles()
+
+    await eventually(named)
+
+
 def forest(rng, trees):
     return [instance for _ in range(trees) for instance in grow(rng)]
 
@@ -66,11 +194,7 @@ async def assert_clean(deployment, *, start_data=False, dead_letters=0):
 
 async def held_back(deployment, worker, cause):
     """Wait until the worker names the cause, and check that it neither commits nor gives up."""
-
-    async def named():
-        return cause in await worker.obstacles()
-
-    await eventually(named)
+    await not_ready_because(worker, cause)
     assert await deployment.registry.history.lag(deployment.group) > 0
     assert await deployment.dead_letters() == []
     assert (await worker.get("/healthz"))[0] == 200

@@ -1,40 +1,25 @@
-"""doctor, inspect, purge and dlq."""
+"""doctor, purge and dlq."""
 
-import asyncio
 import json
-import os
-import pty
 import signal
 
 import pytest
 
-from testbed.deployment import COMMAND
-from testbed.trees import FORMS, Instance, Item, give_start_data, plain
-from tests.helpers import allow, assert_discreet, forest, mutual_tls, reaches, report, start_plain
-
-
-def findings(result, exit_code, status):
-    return " | ".join(
-        check["detail"]
-        for check in report(result, exit_code)["checks"]
-        if check["status"] == status
-    )
-
-
-async def on_a_terminal(deployment, arguments, answer):
-    """Run a command until it asks, answer with text or a signal, and return its exit code and output."""
-    ours, theirs = pty.openpty()
-    argv = [*COMMAND, "--config", deployment.write_config(), *arguments]
-    process = await asyncio.create_subprocess_exec(*argv, stdin=theirs, stdout=-1, stderr=-2)
-    output = await process.stdout.readuntil(b"[y/N] ")
-    if isinstance(answer, bytes):
-        os.write(ours, answer)
-    else:
-        process.send_signal(answer)
-    output += (await process.communicate())[0]
-    os.close(ours)
-    os.close(theirs)
-    return process.returncode, output.decode()
+from testbed.trees import FORMS, Instance, Item, plain
+from tests.helpers import (
+    allow,
+    at_the_prompt,
+    becomes_clean,
+    command,
+    ended_unseen,
+    findings,
+    forest,
+    mutual_tls,
+    reaches,
+    report,
+    start_plain,
+    with_start_data,
+)
 
 
 async def test_doctor_passes_a_sound_registry_and_changes_nothing(deployment, registry, rng):
@@ -43,7 +28,7 @@ async def test_doctor_passes_a_sound_registry_and_changes_nothing(deployment, re
     await registry.store([Item("key", f"{FORMS}:notes/personal-data-canary", None)])
     before = await registry.stored()
     result = await deployment.cli("doctor", "--json")
-    assert "match Kafka and Redis" in findings(result, 0, "ok")
+    assert "it matches Kafka" in findings(result, 0, "ok")
     assert f"{FORMS}:notes/{{uuid}}" in findings(result, 0, "warn")
     assert await registry.stored() == before
     async with registry.history.admin() as admin:
@@ -52,14 +37,16 @@ async def test_doctor_passes_a_sound_registry_and_changes_nothing(deployment, re
 
 async def test_doctor_reports_what_would_defeat_cleanup(deployment, registry, rng, locking_bucket):
     deployment.use_engine()
-    await registry.announce(forest(rng, 5))
+    await registry.start([with_start_data(rng), damaged := with_start_data(rng)])
+    registry.redis.unlink(damaged.items[-1].name)
     registry.redis.config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
     try:
-        warnings = findings(await deployment.cli("doctor", "--json"), 0, "warn")
+        result = await deployment.cli("doctor", "--json")
     finally:
         registry.redis.config_set("maxmemory", "0", "maxmemory-policy", "noeviction")
-    for cause in ("object lock", "allkeys-lru", "the engine knows 0 of"):
-        assert cause in warnings
+    for cause in ("object lock", "allkeys-lru", "missing for 1 of 2 running instances"):
+        assert cause in findings(result, 0, "warn")
+    assert damaged.id in result.stdout
 
 
 async def test_doctor_names_missing_permissions(deployment, registry):
@@ -88,29 +75,6 @@ async def test_doctor_names_missing_permissions(deployment, registry):
         assert cause in failures
 
 
-async def test_inspect_shows_names_and_sizes_but_no_values(deployment, registry, rng):
-    deployment.use_engine()
-    await registry.start([running := give_start_data(rng, plain(rng)), ended := plain(rng)])
-    await registry.end([ended], announce=False)
-    shared = f"{FORMS}:lowcode_{ended.id}_system_signature_ceph_key_\x1b[2J"
-    await registry.store([Item("signature", shared, None)])
-    result = await deployment.cli("inspect", running.id.upper(), ended.id, "gone", "--json")
-    first, second, third = report(result)["instances"]
-    assert (first["running"], second["running"], third["running"], third["items"]) == (
-        True,
-        False,
-        False,
-        [],
-    )
-    assert {item.name for item in running.items} < {item["name"] for item in first["items"]}
-    assert all(item["bytes"] > 0 and item["kept_because"] for item in first["items"])
-    assert [item["name"] for item in second["items"] if item["kept_because"]] == [shared]
-    assert "start forms" in third["cannot_trace"][0]
-    table = (await deployment.cli("inspect", ended.id)).stdout
-    assert_discreet(table)
-    assert "ceph_key_\\x1b[2J" in table
-
-
 async def test_purge_goes_through_the_engine_check(deployment, registry, rng):
     deployment.use_engine()
     running, *ended = await start_plain(registry, rng, 4)
@@ -135,20 +99,31 @@ async def test_purge_goes_through_the_engine_check(deployment, registry, rng):
     assert (await registry.audit()).clean
 
 
+async def test_purge_of_a_root_takes_its_whole_ended_tree(deployment, registry, rng):
+    deployment.use_engine()
+    instances = await ended_unseen(registry, forest(rng, 10))
+    roots = [instance.id for instance in instances if not instance.parent]
+    purged = await command(deployment, "purge", *roots, "--yes")
+    assert {one["process_instance_id"] for one in purged["instances"]} == registry.ended
+    await becomes_clean(registry, start_data=False)
+
+
 async def test_purge_without_an_engine_needs_force_and_asks_first(deployment, registry, rng):
     (instance,) = await start_plain(registry, rng)
     refused = await deployment.cli("purge", instance.id, "--yes")
-    assert (refused.returncode, "--force" in refused.stderr) == (1, True)
-    for answer, ending in (
-        (b"\n", (1, "nothing was changed")),
-        (signal.SIGINT, (130, "command again.")),
+    assert (refused.returncode, "set engine.dsn" in refused.stderr) == (1, True)
+    for reply, code, ending in (
+        ("", 1, "nothing was changed"),
+        (signal.SIGINT, 130, "command again."),
     ):
-        code, output = await on_a_terminal(deployment, ["purge", instance.id, "--force"], answer)
-        assert output.startswith("Would delete 5 keys and 2 objects of 1 instances.")
-        assert (code, output.strip()[-len(ending[1]) :]) == ending
+        async with at_the_prompt(deployment, "purge", instance.id, "--force") as answer:
+            result = await answer(reply)
+        assert result.stdout.startswith("Would delete 5 keys and 2 objects of 1 instance")
+        assert (result.returncode, result.stderr.strip().endswith(ending)) == (code, True)
     assert (await registry.audit()).clean
     await registry.end([instance], announce=False)
-    assert (await on_a_terminal(deployment, ["purge", instance.id, "--force"], b"y\n"))[0] == 0
+    async with at_the_prompt(deployment, "purge", instance.id, "--force") as answer:
+        assert (await answer("y")).returncode == 0
     assert (await registry.audit()).clean
 
 

@@ -7,7 +7,7 @@ import pytest
 from testbed.deployment import eventually
 from testbed.servers.postgres import Postgres
 from testbed.trees import FORMS, Instance, Item, give_start_data, index_set, plain
-from tests.helpers import assert_clean, forest, held_back, start_plain
+from tests.helpers import assert_clean, forest, held_back, names_of, start_plain
 
 
 @pytest.fixture(autouse=True)
@@ -17,17 +17,20 @@ def _with_engine(deployment):
 
 async def test_an_end_of_something_that_runs_deletes_nothing(deployment, registry, rng):
     restored, root = await start_plain(registry, rng, 2)
-    await registry.start([detached := Instance("detached", root.id, root.id)])
+    own_form = Item("form", f"{FORMS}:process/detached/task/a", "detached", "detached")
+    await registry.start([Instance("detached", root.id, root.id, items=[own_form])])
     await registry.camunda.end([root])
+    before = await registry.stored()
     await registry.history.publish(
         (i.id, i.record("EXTERNALLY_TERMINATED")) for i in (restored, root)
     )
     worker = await deployment.run()
-    await assert_clean(deployment)
-    assert [(r["outcome"], r["redis_keys"]) for r in worker.logs("receipt")] == [
-        ("still_running", 0)
-    ] * 2
-    assert detached.id not in registry.ended
+    await deployment.caught_up()
+    outcomes = {line["process_instance_id"]: line["outcome"] for line in worker.logs("receipt")}
+    assert outcomes == {restored.id: "still_running", root.id: "still_running"}
+    # The root has ended, so its task forms go. Its child still needs its signature and files.
+    task_forms = {name for name in names_of([root]) if "/task/" in name}
+    assert before - await registry.stored() - {index_set(root.id)} == task_forms
 
 
 async def test_start_data_goes_with_its_root_across_a_restart(deployment, registry, rng):
@@ -70,7 +73,7 @@ async def test_a_short_processs_receipt_says_that_its_start_data_is_left(deploym
 async def test_requests_get_the_same_checks_receipts_and_dead_letters(deployment, registry, rng):
     ended, running = await start_plain(registry, rng, 2)
     await registry.store(
-        [Item("signature", f"{FORMS}:lowcode_{ended.id}_system_signature_ceph_key_0", None)]
+        [Item("signature", f"{FORMS}:lowcode_{ended.id}_system_signature_ceph_key_0", ended.id)]
     )
     await registry.end([ended], announce=False)
     worker = await deployment.run()
@@ -104,7 +107,6 @@ async def test_a_standby_is_refused(deployment, registry, rng, launcher):
     standby = Postgres(launcher, standby_of=deployment.servers.postgres)
     before = await registry.stored()
     worker = deployment.launch(settings={"engine.dsn": registry.camunda.reader_dsn_on(standby.dsn)})
-    await eventually(lambda: worker.logs("partitions assigned"))
     await held_back(deployment, worker, "this is a standby")
     assert await registry.stored() == before
 
@@ -116,3 +118,17 @@ async def test_row_security_is_refused(deployment, registry, rng):
     assert result.returncode == 1
     assert "row security hides rows" in result.stderr
     assert (await registry.audit()).clean
+
+
+async def test_a_start_record_with_nul_in_a_field_stops_nothing(deployment, registry, rng):
+    odd = [
+        Instance("a\0b", "a\0b"),
+        Instance("child", "a", parent="a\0b"),
+        Instance("root", "root", definition="add\0lab"),
+    ]
+    await registry.history.publish((None, instance.record("ACTIVE")) for instance in odd)
+    await registry.end(await start_plain(registry, rng, 6))
+    worker = await deployment.run()
+    await deployment.caught_up()
+    assert (await registry.audit()).clean
+    assert worker.logs("store unavailable") == []

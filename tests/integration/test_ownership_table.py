@@ -83,20 +83,6 @@ async def test_start_data_in_a_definition_keys_bogus_set_stays(deployment, regis
     await assert_clean(deployment)
 
 
-async def test_task_objects_stay_and_raise_the_alarm(deployment, registry, rng):
-    worker = await deployment.run()
-    (instance,) = await start_plain(registry, rng)
-    await registry.store([Item("file", f"process/{instance.id}/task/sign", None)])
-    await registry.end([instance])
-    await assert_clean(deployment)
-    assert await worker.metric("permanent_objects_total") == 1
-    assert worker.logs("this looks like a permanent bucket")[0]["level"] == "ERROR"
-
-    restarted = deployment.launch()
-    assert await restarted.exit_code() == 1
-    assert "looks like a permanent bucket" in restarted.output
-
-
 async def test_users_patterns_are_text_and_not_globs(deployment, registry):
     goes = [Item("custom", name, "12") for name in ("r[ab]:12:x", f"{FORMS}:reports/12/a")]
     goes += [Item("file", name, "12") for name in ("reports/12/a/b", "scans/12.pdf")]

@@ -143,8 +143,9 @@ async def test_a_dead_letter_is_the_original_with_springs_headers(deployment, re
     headers = [("twice", b"1"), ("twice", b"\xff"), ("null", None)]
     stale = [("kafka_dlt-exception-message", b"from an earlier round")]
     value = before.record("PAUSED")
+    an_hour_ago = int(time.time() - 3600) * 1000  # much older, and Kafka may expire the record
     sent = await registry.history.send(
-        value, key=b"\x00key", partition=2, headers=headers + stale, timestamp_ms=1234
+        value, key=b"\x00key", partition=2, headers=headers + stale, timestamp_ms=an_hour_ago
     )
     await registry.end([after])
     await deployment.run()
@@ -158,7 +159,7 @@ async def test_a_dead_letter_is_the_original_with_springs_headers(deployment, re
         "original-topic": registry.history.topic.encode(),
         "original-partition": b"\0\0\0\2",
         "original-offset": sent.offset.to_bytes(8, "big"),
-        "original-timestamp": (1234).to_bytes(8, "big"),
+        "original-timestamp": an_hour_ago.to_bytes(8, "big"),
         "original-timestamp-type": b"CreateTime",
         "original-consumer-group": deployment.group.encode(),
         "exception-fqcn": b"worker.errors.UnknownState",

@@ -1,3 +1,5 @@
+"""The sweep: by command, on request and on the schedule."""
+
 import asyncio
 import json
 
@@ -9,7 +11,14 @@ from testbed.deployment import eventually
 from testbed.servers.redis import data_node
 from testbed.traffic import Traffic
 from testbed.trees import FORMS, MESSAGES, Instance, Item, give_start_data, new_id, plain
-from tests.helpers import forest, reaches, report
+from tests.helpers import (
+    becomes_clean,
+    ended_unseen,
+    forest,
+    reaches,
+    report,
+    sweep,
+)
 
 SWEEP = ("sweep", "--grace", "0", "--json", "--yes")
 
@@ -23,10 +32,8 @@ async def running(deployment, registry, rng):
 
 @pytest.fixture
 async def leftovers(running, registry, rng):
-    """Trees that ended long ago."""
-    await registry.start(instances := forest(rng, 30), announce=False)
-    await registry.end(instances, announce=False)
-    return instances
+    """Trees whose records never reached the worker."""
+    return await ended_unseen(registry, forest(rng, 30))
 
 
 async def test_an_all_live_registry_has_no_orphans(deployment, running):
@@ -55,142 +62,28 @@ async def test_every_kind_of_leftover_goes(deployment, registry, rng, running, l
     assert running[0].id in upload["Key"]
 
 
-async def test_what_a_running_instance_refers_to_stays(deployment, registry, rng, leftovers):
-    parent, gone = new_id(rng), new_id(rng)
-    held = [f"process/{gone}/task/{task}" for task in "abc"] + [f"process/{gone}/file"]
-    variables = {"a": held[0], "b": f"{FORMS}:{held[1]}", "list": json.dumps({"keys": held[2:]})}
-    items = [Item("form", f"{FORMS}:{name}", parent) for name in held[:3]] + [
-        Item("file", held[3], parent)
-    ]
-    items += [
-        Item("signature", f"{FORMS}:lowcode_{gone}_system_signature_ceph_key_0", parent, parent),
-        Item("signature", f"{FORMS}:lowcode_{gone}_{parent}_system_signature_ceph_key", parent),
-        Item("not a uuid", f"{FORMS}:process/12/task/a", None),
-        Item("not a uuid", f"{FORMS}:lowcode_add-lab_settings", None),
-        Item("not a uuid", f"{MESSAGES}:process-definition/a/start-message/template", None),
-        Item("file", "process/12/a", None),
-    ]
-    deleted_root = plain(rng)
-    await registry.store(deleted_root.items)
-    await registry.start(
-        [Instance(parent, deleted_root.id, deleted_root.id, variables=variables, items=items)]
-    )
-    assert report(await deployment.cli(*SWEEP))["redis"]["unrecognised"] == 4
-    audit = await registry.audit()
-    assert audit.clean, audit
-
-
 async def test_data_written_before_its_instance_commits_is_spared(
     deployment, registry, rng, leftovers
 ):
     starting = give_start_data(rng, plain(rng))
     await registry.store(starting.items)
     await registry.start([ending := plain(rng)])
-    worker = await deployment.run(settings={"sweep.grace": "15s"})
+    worker = await deployment.run(settings={"sweep.grace": "5s"})
     await registry.history.send(b'{"job": "sweep"}', deployment.request_topic)
     await reaches(worker, "store_latency_seconds_count", operation="sweep_list")
     await registry.camunda.start([starting])
     await registry.end([ending])  # listed, but no leftover: its event cleans it
-    await registry.store(
-        plain(rng).items
-    )  # written after the listing, by an instance yet to commit
+    # Written after the listing, by an instance that has yet to commit.
+    await registry.store(give_start_data(rng, plain(rng)).items)
     await reaches(worker, "sweeps_total", outcome="ok")
     assert (await registry.audit()).clean
     dead = [item for instance in leftovers for item in instance.items]
     files = sum(item.is_object for item in dead)
     assert await worker.metric("sweep_leftovers_total", kind="file") == files
-    assert await worker.metric("sweep_leftovers_total", kind="id_set_entry") == len(dead) - files
+    assert await worker.metric("sweep_leftovers_total", kind="start_message") == sum(
+        item.kind == "start message" for item in dead
+    )
     assert await worker.metric("sweep_last_success_timestamp_seconds") > 0
-
-
-@pytest.mark.parametrize(
-    "engine", ["empty", "nearly empty", "foreign", "upper case", "no variables"]
-)
-async def test_a_wrong_engine_deletes_nothing(deployment, registry, rng, running, engine):
-    other = Camunda(deployment.servers.postgres.dsn, f"{deployment.name}-other")
-    await other.create()
-    await other.start(
-        {
-            "nearly empty": running[:1],
-            "foreign": forest(rng, 30),
-            "upper case": [Instance(i.id.upper(), i.root.upper()) for i in running],
-            "no variables": [Instance(i.id, i.root) for i in running],
-        }.get(engine, [])
-    )
-    result = await deployment.cli(*SWEEP, settings={"engine.dsn": other.reader_dsn})
-    assert report(result, 1)["outcome"] == "refused"
-    assert "nothing deleted from redis" in result.stderr
-    assert (await registry.audit()).clean
-
-
-async def test_a_history_topic_without_witnesses_is_no_proof_but_force_waives_it(
-    deployment, registry, rng
-):
-    deployment.use_engine()
-    assert report(await deployment.cli(*SWEEP))["outcome"] == "ok"  # there is nothing to delete
-    await registry.start(instances := forest(rng, 10), announce=False)
-    await registry.end(instances[-1:], announce=False)
-    assert (
-        "shows no running instance" in report(await deployment.cli(*SWEEP), 1)["redis"]["refusal"]
-    )
-    assert (await registry.audit()).left
-    report(await deployment.cli(*SWEEP, "--force", settings={"kafka.bootstrap-servers": None}))
-    assert (await registry.audit()).clean
-
-
-async def test_another_registrys_stores_are_left_alone(
-    deployment, registry, rng, leftovers, launcher
-):
-    foreign_redis, foreign_bucket = (
-        data_node(launcher),
-        Bucket(deployment.servers.ceph.endpoint, f"{deployment.name}-b"),
-    )
-    foreign_redis.admin.set(f"{FORMS}:process/{new_id(rng)}/task/a", "")
-    foreign_bucket.create()
-    foreign_bucket.put(f"process/{new_id(rng)}/file")
-    plan = report(
-        await deployment.cli(*SWEEP, settings={"redis.url": f"redis://{foreign_redis.address}"}), 1
-    )
-    assert plan["redis"]["refusal"].startswith("Redis holds 0 of the 30 start keys")
-    assert (foreign_redis.admin.dbsize(), plan["ceph"]["refusal"]) == (1, None)
-    plan = report(await deployment.cli(*SWEEP, settings={"ceph.bucket": foreign_bucket.name}), 1)
-    assert (len(foreign_bucket.versions()), plan["redis"]["refusal"]) == (1, None)
-    assert (await registry.audit()).clean
-
-
-async def test_a_bucket_is_proven_by_ids_that_it_shares_with_redis(deployment, registry, rng):
-    deployment.use_engine()
-    await registry.start([give_start_data(rng, plain(rng, files=0))])
-    await registry.start([dead := plain(rng)], announce=False)
-    await registry.end([dead], announce=False)
-    assert report(await deployment.cli(*SWEEP))["ceph"]["deleted"] == 2
-
-
-async def test_force_overrides_neither_a_failed_snapshot_nor_a_permanent_bucket(
-    deployment, registry, rng, leftovers
-):
-    await registry.store([Item("file", f"process/{new_id(rng)}/task/signed", None)])
-    files = await registry.bucket.names()
-    assert "permanent" in report(await deployment.cli(*SWEEP, "--force"), 1)["ceph"]["refusal"]
-    assert await registry.bucket.names() == files
-
-    await registry.write([item for instance in leftovers for item in instance.items])
-    before = await registry.stored()
-    await registry.camunda.execute(f"REVOKE ALL ON act_ru_variable FROM {READER}")
-    result = await deployment.cli(*SWEEP, "--force")
-    assert (result.returncode, await registry.stored()) == (1, before)
-    assert "permission denied for table act_ru_variable" in result.stderr
-
-
-async def test_the_sweep_honours_the_delay(deployment, registry, leftovers):
-    before = await registry.stored()
-    worker = await deployment.run(settings={"sweep.grace": "0", "cleanup.delay": "1h"})
-    await registry.history.send(b'{"job": "sweep"}', deployment.request_topic, partition=1)
-    await reaches(worker, "store_latency_seconds_count", operation="sweep_index")
-    await asyncio.sleep(2)
-    assert before <= await registry.stored()
-    committed = await registry.history.committed(deployment.group)
-    assert committed[deployment.request_topic, 1] == 1  # although the sweep is far from done
 
 
 async def test_one_replica_fires_and_the_schedule_follows_the_config_file(
@@ -202,7 +95,7 @@ async def test_one_replica_fires_and_the_schedule_follows_the_config_file(
     )
     for worker in workers:
         deployment.write_config(
-            {"sweep.grace": "0", "sweep.schedule": "*/2 * * * * ?"}, worker.config
+            {"sweep.grace": "0", "sweep.schedule": "* * * * * ?"}, worker.config
         )
     await eventually(lambda: any(len(worker.logs("sweep finished")) >= 3 for worker in workers))
     idle, firing = sorted(workers, key=lambda worker: len(worker.logs("sweep started")))
@@ -217,19 +110,122 @@ async def test_one_replica_fires_and_the_schedule_follows_the_config_file(
     assert await firing.metric("config_valid") == 0
 
 
+async def test_what_a_running_instance_works_with_stays(deployment, registry, rng, leftovers):
+    reader = new_id(rng)
+    gone = new_id(rng)
+    mentioned = [f"process/{gone}/task/{task}" for task in "abc"]
+    file = f"process/{gone}/file"
+    variables = {"a": mentioned[0], "list": json.dumps({"keys": [*mentioned[1:], file]})}
+    items = [Item("form", f"{FORMS}:{name}", reader) for name in mentioned]
+    batch_signature = f"{FORMS}:lowcode_{new_id(rng)}_system_signature_ceph_key_0"
+    signed_by_reader = f"{FORMS}:lowcode_{new_id(rng)}_{reader}_system_signature_ceph_key"
+    items += [
+        Item("file", file, reader),
+        Item("signature", batch_signature, reader, reader),
+        Item("signature", signed_by_reader, reader),
+        Item("not a uuid", f"{FORMS}:process/12/task/a", None),
+        Item("not a uuid", f"{FORMS}:lowcode_add-lab_settings", None),
+        Item("not a uuid", f"{MESSAGES}:process-definition/a/start-message/template", None),
+        Item("file", "process/12/a", None),
+    ]
+    deleted_root = plain(rng)
+    await registry.store(deleted_root.items[3:])
+    await registry.camunda.end([deleted_root])
+    await registry.start([Instance(reader, deleted_root.id, variables=variables, items=items)])
+    assert (await sweep(deployment))["redis"]["unrecognised"] == 4
+    await becomes_clean(registry, start_data=False)
+
+
+@pytest.mark.parametrize("engine", ["empty", "nearly empty", "foreign", "upper case"])
+async def test_a_wrong_engine_deletes_nothing(deployment, registry, rng, running, engine):
+    other = Camunda(deployment.servers.postgres.dsn, f"{deployment.name}-other")
+    await other.create()
+    contents = {
+        "empty": [],
+        "nearly empty": running[:1],
+        "foreign": forest(rng, 30),
+        "upper case": [Instance(i.id.upper(), i.root.upper()) for i in running],
+    }
+    await other.start(contents[engine])
+    result = await deployment.cli(*SWEEP, settings={"engine.dsn": other.reader_dsn})
+    found = json.loads(result.stdout)
+    assert found["outcome"] == "refused" or found["redis"]["unexplained"]
+    await becomes_clean(registry)
+
+
+async def test_a_traced_start_key_stays_though_its_variable_has_gone(deployment, registry, running):
+    await deployment.run()
+    await deployment.caught_up()
+    await registry.camunda.execute("DELETE FROM act_ru_variable")
+    await sweep(deployment)
+    await becomes_clean(registry)
+
+
+async def test_another_registrys_stores_are_left_alone(
+    deployment, registry, rng, leftovers, launcher
+):
+    redis = data_node(launcher)
+    for item in give_start_data(rng, plain(rng, files=0)).items:
+        redis.admin.set(item.name, "")
+    bucket = Bucket(deployment.servers.ceph.endpoint, f"{deployment.name}-b")
+    bucket.create()
+    bucket.put(f"process/{new_id(rng)}/file")
+    foreign = {"redis.url": f"redis://{redis.address}", "ceph.bucket": bucket.name}
+    found = await sweep(deployment, settings=foreign)
+    assert (found["redis"]["unexplained"], found["ceph"]["unexplained"]) == (5, 1)
+    assert (redis.admin.dbsize(), len(bucket.versions())) == (5, 1)
+    await becomes_clean(registry, keeping=leftovers)
+
+
+async def test_without_a_snapshot_of_mentions_nothing_goes(deployment, registry, leftovers):
+    before = await registry.stored()
+    await registry.camunda.execute(f"REVOKE ALL ON act_ru_variable FROM {READER}")
+    result = await deployment.cli(*SWEEP)
+    assert (result.returncode, await registry.stored()) == (1, before)
+    assert "permission denied for table act_ru_variable" in result.stderr
+
+
+async def test_legal_evidence_stops_the_sweep_and_pauses(deployment, registry, rng, leftovers):
+    evidence = f"process/{new_id(rng)}/task/signed"
+    registry.bucket.put(evidence)
+    before = await registry.stored()
+    assert "permanent" in (await sweep(deployment, exit_code=1))["refusal"]
+    assert await registry.stored() == before
+    registry.bucket.client.delete_object(Bucket=registry.bucket.name, Key=evidence)
+    assert "paused" in (await sweep(deployment, exit_code=1))["refusal"]
+
+
+async def test_the_sweep_honours_the_delay(deployment, registry, leftovers):
+    worker = await deployment.run(settings={"sweep.grace": "0", "cleanup.delay": "1h"})
+    await registry.history.send(b'{"job": "sweep"}', deployment.request_topic, partition=1)
+    (finished,) = await eventually(lambda: worker.logs("sweep finished"))
+    files = sum(item.is_object for instance in leftovers for item in instance.items)
+    assert (finished["outcome"], finished["ceph"]["waiting"]) == ("ok", files)
+    await becomes_clean(registry, keeping=leftovers)
+    await worker.stop()
+    await sweep(deployment)
+    await becomes_clean(registry)
+
+
+async def test_a_request_is_committed_before_its_sweep_ends(deployment, registry, running):
+    worker = await deployment.run(settings={"sweep.grace": "1h"})
+    await registry.history.send(b'{"job": "sweep"}', deployment.request_topic, partition=1)
+    await eventually(lambda: worker.logs("sweep started"))
+    committed = await registry.history.committed(deployment.group)
+    assert committed[deployment.request_topic, 1] == 1
+
+
 @pytest.mark.parametrize("seed", [1, 2])
-async def test_sweeps_amid_traffic_lost_events_and_a_restore(deployment, registry, seed):
+async def test_sweeps_amid_traffic_and_lost_events(deployment, registry, seed):
     deployment.use_engine()
     traffic = Traffic(registry, seed, lost_ends=0.1)
     await traffic.step(60, keep_running=60)
-    worker = await deployment.run(settings={"sweep.schedule": "* * * * * ?", "sweep.grace": "5s"})
-    backup = list(registry.items)
-    for step in range(20):
+    worker = await deployment.run(settings={"sweep.schedule": "* * * * * ?", "sweep.grace": "3s"})
+    steps = 0
+    while steps < 10 or not worker.logs("sweep finished"):
         await traffic.step(6, keep_running=60)
-        if step == 12:
-            await registry.write([item for item in backup if not item.is_object])
         assert (await registry.audit()).lost == []
-        await asyncio.sleep(0.5)
-    await reaches(worker, "sweeps_total", await worker.metric("sweeps_total") + 2, outcome="ok")
-    audit = await registry.audit()
-    assert audit.clean, audit
+        await asyncio.sleep(0.2)
+        steps += 1
+    await becomes_clean(registry)
+    assert {line["outcome"] for line in worker.logs("sweep finished")} == {"ok"}

@@ -1,0 +1,85 @@
+"""`cleanup.retention`: data that is kept for a period after its end."""
+
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from testbed.trees import Instance, new_id, plain
+from tests.helpers import (
+    becomes_clean,
+    command,
+    edit_settings,
+    ended_unseen,
+    reaches,
+    sweep,
+    verdicts,
+    with_start_data,
+)
+
+CANCELLED = "EXTERNALLY_TERMINATED"
+BY_STATE = {"state": CANCELLED, "keep": "7d"}
+BY_DEFINITION = {"definition": "bulk-load", "keep": "2h"}
+
+
+@pytest.fixture(autouse=True)
+def _with_rules(deployment):
+    deployment.use_engine()
+    deployment.settings["cleanup.retention"] = [BY_STATE, BY_DEFINITION]
+
+
+async def end_ago(registry, instance, **age):
+    await registry.end([instance], announce=False)
+    end_time = (datetime.now(UTC) - timedelta(**age)).isoformat()
+    record = json.loads(instance.record(instance.end_state)) | {"endTime": end_time}
+    await registry.history.publish([(instance.id, json.dumps(record).encode())])
+
+
+async def test_periods_survive_a_kill_and_follow_edits_without_a_restart(deployment, registry, rng):
+    cancelled = with_start_data(rng, "add-lab", CANCELLED)
+    load = with_start_data(rng, "bulk-load")
+    child_id = new_id(rng)
+    forms = plain(rng, instance_id=child_id).items[:3]
+    loads_child = Instance(child_id, load.id, load.id, "sign-act", items=forms)
+    both = with_start_data(rng, "bulk-load", CANCELLED)
+    kept = [cancelled, load, loads_child, both]
+    await registry.start([*kept, ordinary := with_start_data(rng)])
+    await deployment.run()
+    await deployment.caught_up()
+    await registry.end([*kept, ordinary])
+    await deployment.caught_up()
+    await deployment.kill_workers()
+    worker = await deployment.run()
+    await sweep(deployment)
+    await reaches(worker, "waiting_instances", 4, reason="period")
+    await becomes_clean(registry, keeping=kept)
+    assert await verdicts(deployment, cancelled, ordinary) == ["waiting", "erased"]
+
+    await edit_settings(deployment, {"cleanup.retention": [BY_STATE]})
+    await becomes_clean(registry, keeping=[cancelled, both])
+    await edit_settings(deployment, {"cleanup.retention": [BY_STATE | {"keep": "1s"}]})
+    await becomes_clean(registry)
+
+
+async def test_the_longest_period_counts_from_the_end(deployment, registry, rng):
+    young, old = [with_start_data(rng, "bulk-load") for _ in range(2)]
+    old_but_cancelled = with_start_data(rng, "bulk-load", CANCELLED)
+    await registry.start([young, old, old_but_cancelled])
+    await deployment.run()
+    await deployment.caught_up()
+    await end_ago(registry, young, hours=1)
+    await end_ago(registry, old, hours=3)
+    await end_ago(registry, old_but_cancelled, hours=3)
+    await deployment.caught_up()
+    await becomes_clean(registry, keeping=[young, old_but_cancelled])
+
+
+async def test_a_period_binds_the_sweep_but_not_a_purge(deployment, registry, rng):
+    kept = await ended_unseen(registry, [with_start_data(rng, "bulk-load") for _ in range(2)])
+    await ended_unseen(registry, [with_start_data(rng)])
+    for _ in range(2):  # first by the engine's history, then by the journal's memory
+        assert (await sweep(deployment))["ceph"]["waiting"] == 4
+        await becomes_clean(registry, keeping=kept)
+        await registry.camunda.forget(kept)
+    await command(deployment, "purge", kept[0].id, "--yes")
+    await becomes_clean(registry, keeping=kept[1:], start_data=False)
