@@ -19,7 +19,7 @@ _OUTCOMES = {
     "differs_in_redis": "different in Redis, so kept in the bucket",
     "dead": "of instances that have ended, so not copied",
     "dead_deleted": "of instances that have ended, and deleted",
-    "vetoed": "under a hold or a pause, or in use again, so kept in the bucket",
+    "vetoed": "held, retained, paused or in use again, so kept in the bucket",
     "unrecognised": "not named like a form or a message; kept",
     "unreadable": "not a form's or a message's JSON; kept",
     "too_large": f"over {LARGEST_OBJECT // 2**20} MiB; kept",

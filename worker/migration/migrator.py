@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,9 +16,9 @@ from worker.erasure.planner import Planner
 from worker.erasure.start_records import start_keys_of
 from worker.migration.documents import hash_for, key_for
 from worker.rules.chunks import chunks
-from worker.rules.facts import Facts, Warrant
-from worker.rules.names import FILED_KINDS, Finding
-from worker.rules.plans import Plan
+from worker.rules.facts import Facts, Vetoes, Warrant
+from worker.rules.names import FILED_KINDS, Finding, Kind
+from worker.rules.plans import Plan, instances_concerned
 from worker.rules.receipts import receipt_for
 from worker.rules.verdicts import Action, Wait, waits
 from worker.stores.redis import hashes
@@ -72,14 +72,17 @@ class Migrator:
     tally: Tally = field(default_factory=Tally)
     needed: Spool[Source] = field(default_factory=Spool)
     dead: Spool[Source] = field(default_factory=Spool)
+    _earlier_versions: dict[str, list[str]] = field(default_factory=dict)
 
     async def survey(self, progress: Progress) -> None:
-        planner = Planner.under(Warrant(), self.clients)
+        planner = Planner.under(Warrant(obeys_periods=False), self.clients)
         running_roots = await self._running_roots()
         page: list[Finding] = []
         async for entries in self.bucket.pages(""):
             for entry in entries:
-                if entry.current and (finding := self._as_key(entry)):
+                if not entry.current:
+                    self._earlier_versions.setdefault(entry.key, []).append(entry.version)
+                elif finding := self._as_key(entry):
                     root = running_roots.get(finding.name)
                     page.append(also_filed(finding, root) if root else finding)
             if len(page) >= _NAMES_PER_PLAN:
@@ -104,7 +107,8 @@ class Migrator:
                 copied = [batch.pop(form) for form in same]
                 for finding in batch.values():
                     self.tally.add("differs_in_redis", finding.name)
-                await self._delete(eraser, await planner.plan(copied), "deleted")
+                plan = await planner.plan(self._all_versions(copied))
+                await self._delete(eraser, plan, "deleted")
 
     async def delete_dead(self, progress: Progress) -> None:
         """Those that are still dead, and whose content shows that they are forms or messages."""
@@ -112,7 +116,8 @@ class Migrator:
         eraser = Eraser(self.clients, planner)
         surveyed_at = time.monotonic()
         async for batch in self._read(self.dead, progress, "Deleting dead objects"):
-            plan = await planner.plan_known_ends(list(batch.values()), surveyed_at, None)
+            findings = self._all_versions(batch.values())
+            plan = await planner.plan_known_ends(findings, surveyed_at, None)
             ids = {finding.instance for finding in plan.to_delete}
             await eraser.recorder.open([plan.facts.instances[id_] for id_ in ids])
             staying = await self._delete(eraser, plan, "dead_deleted")
@@ -139,9 +144,12 @@ class Migrator:
             for finding in findings:
                 self._keep(_source(finding, None))
             return
-        plan = await planner.plan(await with_traces(self.clients, findings))
+        findings = await with_traces(self.clients, findings)
+        facts = await planner.finder.gather(instances_concerned(findings))
+        # A hold, a pause or a period keeps a dead object, but is no reason to fill Redis with it.
+        plan = Plan.of(findings, replace(facts, vetoes=Vetoes()))
         for finding, decision in (await planner.with_mentions(plan)).steps:
-            source = _source(finding, plan.facts)
+            source = _source(finding, facts)
             if decision.action is Action.DELETE:
                 self.tally.add("dead", source.finding.name)
                 self.dead.add(source)
@@ -184,20 +192,30 @@ class Migrator:
                 tasks.create_task(work())
         return forms
 
+    def _all_versions(self, findings: Iterable[Finding]) -> list[Finding]:
+        """An earlier version that stayed would take the deleted one's place."""
+        return [
+            msgspec.structs.replace(finding, version=version)
+            for finding in findings
+            for version in (*self._earlier_versions.get(finding.name, ()), finding.version)
+        ]
+
     async def _delete(self, eraser: Eraser, plan: Plan, outcome: str) -> dict[str, list[Finding]]:
         """Returns what stays, by instance."""
-        steps = await eraser.apply_to_bucket(self.bucket, plan)
-        self.tally.counts[outcome] += len(plan.steps) - len(steps)
+        outcomes = {step.finding.name: outcome for step in plan.steps}
         staying = defaultdict(list)
-        for finding, decision in steps:
+        for finding, decision in await eraser.apply_to_bucket(self.bucket, plan):
             staying[finding.instance].append(finding)
-            is_refused = decision.wait is Wait.REFUSED
-            self.tally.add("not_deletable" if is_refused else "vetoed", finding.name)
+            outcomes[finding.name] = "not_deletable" if decision.wait is Wait.REFUSED else "vetoed"
+        for name, result in outcomes.items():
+            self.tally.add(result, name)
         return staying
 
 
 def _source(finding: Finding, facts: Facts | None) -> Source:
     indexed_under = finding.instance or None
+    if finding.kind is Kind.AUTHOR_KEY:  # the UUID in its name may be no instance's
+        indexed_under = None
     if facts and indexed_under and finding.kind in FILED_KINDS:
         indexed_under = facts.instances[indexed_under].tree
     name = finding.name.partition(":")[2]

@@ -38,7 +38,8 @@ async def write_absent(node: Node, forms: Sequence[Form]) -> None:
     while absent:
         fitting = await _fitting(node, absent)
         absent = absent[len(fitting) :]
-        # The ACL has no MULTI or EVAL, and HSETNX would mix two writers' fields. RENAMENX is all or nothing.
+        # The ACL has no MULTI or EVAL, and HSETNX would mix two writers' fields.
+        # RENAMENX is all or nothing.
         draft = f"{FORMS}:migration-draft:{uuid.uuid4()}"
         commands: list[Command] = []
         for form in fitting:
