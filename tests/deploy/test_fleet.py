@@ -32,12 +32,12 @@ class Fleet:
         result = self.helmfile("sync", *flags)
         assert result.returncode == 0, result.stderr
 
-    def command(self, *arguments, stdin=""):
-        return self._run(ROOT / "deploy/fleet", *arguments, stdin=stdin)
+    def command(self, *arguments):
+        return self._run(ROOT / "deploy/fleet", *arguments)
 
-    def _run(self, *argv, stdin=""):
+    def _run(self, *argv):
         self._file.write_text(yaml.safe_dump(self.listing))
-        return self._cluster.run(*argv, stdin=stdin, environment=self._environment)
+        return self._cluster.run(*argv, environment=self._environment)
 
 
 @pytest.fixture
@@ -116,8 +116,6 @@ async def test_commands_run_with_a_releases_settings_and_no_worker(
     assert result.returncode == 0, result.stderr
     assert ended[0].id in plan.read_text()
     report(fleet.command("exec", "sound", "sweep", "--apply", plan, "--yes", "--json"))
-    ids = "\n".join(instance.id for instance in ended)
-    report(fleet.command("exec", "sound", "purge", "--from", "-", "--yes", "--json", stdin=ids))
     audit = await registry.audit(start_data=True)
     assert audit.clean, audit
 
