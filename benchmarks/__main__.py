@@ -2,7 +2,7 @@ import argparse
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from benchmarks import backlog, commands, large, steady
+from benchmarks import backlog, commands, journal, large, steady
 from benchmarks.workload import Shape
 from testbed.script import run_script
 from testbed.servers import Servers
@@ -20,6 +20,8 @@ BENCHMARKS: dict[str, Callable[[Servers, int], Awaitable[None]]] = {
     "many-running": large.many_running,
     "many-keys": large.many_keys,
     "migrate": commands.migrate,
+    "journal": partial(journal.journal, 10_000_000),
+    "small-journal": partial(journal.journal, 200_000),
     **{name: partial(backlog.shape, name) for name in backlog.SHAPES},
 }
 

@@ -1,0 +1,112 @@
+"""A large journal: its size, `inspect`, a quarter's `report`, and the expiry of old receipts."""
+
+import asyncio
+import json
+import time
+import uuid
+from functools import partial
+from hashlib import md5
+from typing import Any
+
+from benchmarks.report import Figures, medians, show
+from testbed.camunda import Camunda
+from testbed.deployment import Deployment, deployed
+from testbed.servers import Servers
+from worker.commands.runtime import connected
+from worker.invocation import Invocation
+from worker.stores.journal import expiry
+from worker.stores.journal.core import Journal
+
+_QUARTER = 90 * 86400
+_EXPIRING_SHARE = 0.1
+_ROWS_PER_INSERT = 500_000
+
+# Each odd receipt is a child of the one before it. The ids are random, which is the worst case
+# for the primary key, and the indexes grow row by row, as they do in service.
+_FILL = """
+    INSERT INTO bpm_cleanup.receipt (id, parent, root, definition, state, ended_at, erased_at,
+        erased_by, start_traced, task_form, system_signature, start_form, index_set, file)
+    SELECT md5(n::text)::uuid, root, root, 'registry-process-' || n / 2 % 40 || '-' || n % 2,
+        'COMPLETED', ended_at, ended_at + make_interval(secs => 0.2 / (random() + 0.0001)),
+        'event', root IS NULL, 3, 1, CASE WHEN root IS NULL THEN 1 END, 1,
+        CASE WHEN n % 4 = 0 THEN 2 END
+    FROM generate_series($1::integer, $2::integer - 1) n, LATERAL (SELECT
+        CASE WHEN n % 2 = 1 THEN md5((n - 1)::text)::uuid END AS root,
+        to_timestamp($3::float8 + n * $4::float8) AS ended_at) made"""
+
+_OLDEST_TRANSACTION = """
+    SELECT coalesce(max(date_part('epoch', clock_timestamp() - xact_start)), 0)
+    FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'bpm-cleanup'"""
+
+
+async def journal(receipts: int, servers: Servers, runs: int) -> None:
+    async with deployed(servers, partitions=1) as deployment:
+        deployment.use_engine()
+        camunda = deployment.registry.camunda
+        async with connected(Invocation(deployment.write_config()), "engine") as clients:
+            assert clients.journal
+            await clients.journal.create()
+            # All of them end within the quarter, so the report has to count every one.
+            fill = partial(_fill, camunda, time.time() - _QUARTER, _QUARTER / receipts)
+            await fill(0, receipts)
+            size = await expiry.size(clients.journal)
+            show(f"{receipts:,} receipts", {"bytes a receipt": size / receipts})
+
+            commands = {
+                "inspect": partial(_inspect, deployment, receipts // 2),
+                "report": partial(_report, deployment, receipts),
+            }
+            for name, figures in (await medians(runs, commands)).items():
+                show(name, figures)
+
+            figures = await _expire(clients.journal, camunda)
+            # Autovacuum would do this within a minute. New receipts should then reuse the space.
+            await camunda.execute("VACUUM bpm_cleanup.receipt")
+            await fill(receipts, receipts + int(figures["receipts"]))
+            growth = await expiry.size(clients.journal) / size - 1
+            show("expiry of a tenth", figures | {"% growth once refilled": growth * 100})
+
+
+async def _fill(camunda: Camunda, first_end: float, gap: float, start: int, stop: int) -> None:
+    for first in range(start, stop, _ROWS_PER_INSERT):
+        await camunda.execute(_FILL, first, min(first + _ROWS_PER_INSERT, stop), first_end, gap)
+    await camunda.execute("VACUUM ANALYZE bpm_cleanup.receipt")
+
+
+async def _timed(deployment: Deployment, *arguments: str) -> tuple[Figures, Any]:
+    """From the outside, so start-up is included."""
+    started = time.monotonic()
+    result = await deployment.cli(*arguments, "--json")
+    seconds = time.monotonic() - started
+    assert result.returncode == 0, result.stderr
+    return {"seconds": seconds}, json.loads(result.stdout)
+
+
+async def _inspect(deployment: Deployment, number: int) -> Figures:
+    instance = uuid.UUID(md5(str(number).encode(), usedforsecurity=False).hexdigest())
+    figures, document = await _timed(deployment, "inspect", str(instance))
+    (found,) = document["instances"]
+    assert found["verdict"] == "erased"
+    assert len(found["tree"]) == 2
+    return figures
+
+
+async def _report(deployment: Deployment, receipts: int) -> Figures:
+    figures, document = await _timed(deployment, "report", "--from", "92d")
+    assert document["total"]["erased"] == receipts
+    return figures
+
+
+async def _expire(journal: Journal, camunda: Camunda) -> Figures:
+    started = time.monotonic()
+    expiring = asyncio.create_task(expiry.expire(journal, _QUARTER * (1 - _EXPIRING_SHARE)))
+    longest = 0.0
+    while not expiring.done():
+        ((age,),) = await camunda.fetch(_OLDEST_TRANSACTION)
+        longest = max(longest, age)
+        await asyncio.wait([expiring], timeout=0.05)
+    return {
+        "receipts": expiring.result(),
+        "seconds": time.monotonic() - started,
+        "longest transaction seen, seconds": longest,
+    }
