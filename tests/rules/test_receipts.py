@@ -40,7 +40,10 @@ def receipt(id_, situation):
         (facts(ended(ROOT), vetoes=held(ROOT)), "waiting", False),
         (facts(ended(ROOT), vetoes=PAUSED), "waiting", False),
         (facts(ended(ROOT, erased_at=NOW), vetoes=held(ROOT)), "cleaned", True),
+        (facts(Instance(ROOT, erased_at=NOW)), "cleaned", True),
         (facts(), "unknown", False),
+        (facts(vetoes=PAUSED), "unknown", False),
+        (facts(vetoes=held(definition="add-lab")), "unknown", False),
     ],
 )
 def test_outcomes(situation, outcome, is_complete):

@@ -107,15 +107,19 @@ class Receipt(msgspec.Struct, frozen=True, gc=False):
         return document
 
 
-def obstacle(instance: str, facts: Facts) -> Decision | None:
+def obstacle(instance_id: str, facts: Facts) -> Decision | None:
     """Why there is no use in looking for an instance's names now, if there is none."""
-    decision = decide_instance(instance, facts)
+    decision = decide_instance(instance_id, facts)
     if decision.action is Action.DELETE:
         return None
+    instance = facts.instances[instance_id]
+    if instance.running:
+        return decision
     # For one that is erased already, only names that came back would show that anything waits.
-    if facts.instances[instance].erased_at and decision.wait in _ON_PURPOSE:
+    if instance.erased_at:
         return None
-    return decision if decision.wait else waits(Wait.NO_EVIDENCE, instance)
+    # Without evidence it has no receipt to wait in, whatever hold or pause there is.
+    return decision if facts.has_ended(instance) else waits(Wait.NO_EVIDENCE, instance_id)
 
 
 def receipt_for(instance_id: str, facts: Facts, left: list[Decision]) -> Receipt:
