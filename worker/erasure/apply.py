@@ -10,10 +10,13 @@ from worker.erasure.planner import Planner
 from worker.erasure.record import recorder_for
 from worker.rules.chunks import chunks
 from worker.rules.decide import members_to_outlive
-from worker.rules.facts import Facts
+from worker.rules.events import Start
+from worker.rules.facts import Facts, Instance
+from worker.rules.ids import is_id
 from worker.rules.names import Finding, Kind
 from worker.rules.plans import Plan, Step
 from worker.rules.verdicts import Wait, refused, waits
+from worker.stores.journal import starts
 from worker.stores.redis import keys
 from worker.stores.redis.node import Node
 from worker.stores.s3.bucket import S3
@@ -24,6 +27,7 @@ _Delete = Callable[[list[Finding], Facts], Awaitable[list[Step]]]
 
 _KEYS_PER_PERMIT = 5000
 _CONCURRENT_REQUESTS = 6
+_MEMBERS_PER_WRITE = 5000
 _ON_NO_RECEIPT = (Kind.ID_SET_ENTRY, Kind.MIGRATION_DRAFT)
 _MEMBERS_STAY = waits(Wait.UNFINISHED, why="its index set still has members")
 # A per-key error that is the store's trouble, and not the object's.
@@ -41,6 +45,18 @@ class Eraser:
         self._clients = clients
         self._planner = planner
         self._requests = asyncio.Semaphore(_CONCURRENT_REQUESTS)
+
+    async def open_receipts(self, instances: Sequence[Instance]) -> None:
+        """Remember the evidence, before anything is deleted on it."""
+        # The archive is not asked about a root that has a receipt, so its tree is copied first.
+        roots = [one.id for one in instances if one.only_archived and not one.is_child]
+        if roots and (journal := self._clients.journal):
+            trees = await self._planner.finder.whole_trees(roots)
+            members = [one for one in trees.instances.values() if one.is_child and is_id(one.id)]
+            for page in chunks(members, _MEMBERS_PER_WRITE):
+                await starts.remember(journal, [Start(m.id, m.parent, m.definition) for m in page])
+            await self.recorder.open([one for one in members if one.state and not one.has_receipt])
+        await self.recorder.open(instances)
 
     async def apply(self, plan: Plan) -> list[Step]:
         """To both stores, and confirmed on Redis's replicas."""
@@ -105,7 +121,7 @@ class Eraser:
         if facts.warrant.forced or facts.warrant.reviewed:
             # An id without evidence enters the journal only now that it is seen to have data.
             instances = (facts.instances[id_] for id_ in {one.instance for one in counted})
-            await self.recorder.open(list(instances))
+            await self.open_receipts(list(instances))
         await self.recorder.note(counted)
 
     async def _delete_keys(self, node: Node, page: list[Finding], facts: Facts) -> list[Step]:

@@ -46,11 +46,12 @@ class FactFinder:
         instances = await accounts.with_ancestors(set(ids))
         trees = await accounts.trees({instance.tree for instance in instances.values()})
         if vetoes.holds:
-            trees |= await accounts.with_members(trees)
+            trees |= await accounts.with_members(trees, instances)
         elif with_members:
             ended = {root: tree for root, tree in trees.items() if not tree.running}
             trees |= await accounts.with_members(
-                {root: tree for root, tree in ended.items() if self._has_ended(instances[root])}
+                {root: tree for root, tree in ended.items() if self._has_ended(instances[root])},
+                instances,
             )
         return Facts(
             now=time.time(),
@@ -71,8 +72,7 @@ class FactFinder:
         if not (self.clients.engine and self.clients.journal):
             return facts
         accounts = _Accounts(self.clients.engine, self.clients.journal, self.clients, {})
-        await accounts.with_ancestors(set(facts.trees))  # to learn which only the archive knows
-        trees = await accounts.with_members(facts.trees)
+        trees = await accounts.with_members(facts.trees, facts.instances)
         members = {member for tree in trees.values() for member in tree.members}
         if not members <= facts.instances.keys():
             facts = await self.gather({*ids, *members}, with_members=False)
@@ -117,7 +117,6 @@ class _Accounts:
     journal: Journal
     clients: Clients
     ends: Ends
-    only_archived: set[str] = field(default_factory=set)
 
     async def with_ancestors(self, ids: set[str]) -> dict[str, Instance]:
         instances: dict[str, Instance] = {}
@@ -134,12 +133,15 @@ class _Accounts:
                 trees[found.root] = Tree(running=True, orphan=found.orphan)
         return trees
 
-    async def with_members(self, trees: Mapping[str, Tree]) -> dict[str, Tree]:
+    async def with_members(
+        self, trees: Mapping[str, Tree], instances: Mapping[str, Instance]
+    ) -> dict[str, Tree]:
         members: list[Member] = []
         for chunk in chunks(trees, _IDS_PER_QUERY):
             members += await self.engine.members(chunk)
             members += await receipts.members(self.journal, chunk)
-        if self.clients.archive and (archived := self.only_archived.intersection(trees)):
+        archived = [root for root in trees if instances[root].only_archived]
+        if self.clients.archive and archived:
             members += await self.clients.archive.members(archived)
         by_root: dict[str, dict[str, str | None]] = {}
         for member in members:
@@ -158,9 +160,7 @@ class _Accounts:
         _add(found, (self.ends[id_] for id_ in ids if id_ in self.ends))
         unknown = [id_ for id_ in ids if id_ not in found or not found[id_].known]
         if self.clients.archive and unknown:
-            archived = await self.clients.archive.instances(unknown)
-            self.only_archived.update(instance.id for instance in archived)
-            _add(found, archived)
+            _add(found, await self.clients.archive.instances(unknown))
         now = time.time()
         return {id_: _dated(found[id_], now) if id_ in found else Instance(id_) for id_ in ids}
 

@@ -55,7 +55,7 @@ class Stages:
         ids = {order.id for order in orders}
         facts = await self.planner.finder.gather(ids, ends_among(orders), with_members=False)
         instances = (facts.instances[id_] for id_ in ids)
-        await self.eraser.recorder.open([instance for instance in instances if instance.state])
+        await self.eraser.open_receipts([instance for instance in instances if instance.state])
         return facts
 
     async def erase_indexed(self, groups: Sequence[Group]) -> None:

@@ -119,7 +119,7 @@ class Migrator:
             findings = self._all_versions(batch.values())
             plan = await planner.plan_known_ends(findings, surveyed_at, None)
             ids = {finding.instance for finding in plan.to_delete}
-            await eraser.recorder.open([plan.facts.instances[id_] for id_ in ids])
+            await eraser.open_receipts([plan.facts.instances[id_] for id_ in ids])
             staying = await self._delete(eraser, plan, "dead_deleted")
             # The worker finishes these receipts, once it has looked in the other stores too.
             drafts = [receipt_for(id_, plan.facts, [waits(Wait.UNFINISHED)]) for id_ in ids]

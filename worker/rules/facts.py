@@ -29,6 +29,8 @@ class Instance(msgspec.Struct, frozen=True, gc=False):
     has_receipt: bool = False
     erased_at: float | None = None
     start_traced: bool = False
+    only_archived: bool = False
+    """Nothing but the platform's history database shows whether it has ended."""
 
     @property
     def known(self) -> bool:

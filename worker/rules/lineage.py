@@ -23,6 +23,7 @@ def combine(first: Instance, second: Instance) -> Instance:
         has_receipt=first.has_receipt or second.has_receipt,
         erased_at=first.erased_at or second.erased_at,
         start_traced=first.start_traced or second.start_traced,
+        only_archived=first.only_archived or second.only_archived,
     )
 
 

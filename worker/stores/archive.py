@@ -19,7 +19,7 @@ _INSTANCES = f"""
     SELECT process_instance_id AS id, super_process_instance_id AS parent,
         coalesce(super_process_instance_id, process_instance_id) AS root,
         process_definition_key AS definition,
-        CASE WHEN state IN {END_STATES} THEN state END AS state
+        CASE WHEN state IN {END_STATES} THEN state END AS state, true AS only_archived
     FROM bpm_history_process WHERE process_instance_id = ANY($1::text[])"""
 
 _MEMBERS = """

@@ -124,7 +124,7 @@ def _take_work(sweep: Sweep, plan: Plan) -> None:
         instance = facts.instances[finding.instance]
         if instance.id not in chosen and instance.state and (is_dead or not instance.has_receipt):
             if not instance.has_receipt and not instance.is_child:
-                # Only the archive may know them, and it is not asked once the root has a receipt.
+                # A member that left no data of its own needs a receipt too.
                 chosen |= dict.fromkeys(facts.trees[instance.id].members)
             chosen[instance.id] = None
         is_back = is_dead and instance.erased_at and instance.erased_at < sweep.started_at
