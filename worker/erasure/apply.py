@@ -122,6 +122,8 @@ class Eraser:
             # An id without evidence enters the journal only now that it is seen to have data.
             instances = (facts.instances[id_] for id_ in {one.instance for one in counted})
             await self.open_receipts(list(instances))
+        else:  # only an instance with evidence has a receipt to count on
+            counted = [one for one in counted if facts.instances[one.instance].state]
         await self.recorder.note(counted)
 
     async def _delete_keys(self, node: Node, page: list[Finding], facts: Facts) -> list[Step]:

@@ -117,12 +117,13 @@ def _take_work(sweep: Sweep, plan: Plan) -> None:
     chosen: dict[str, None] = {}
     for finding, decision in plan.steps:
         is_dead = decision.action is Action.DELETE
-        if not finding.instance or finding.kind is Kind.ID_SET_ENTRY:
+        instance = facts.instances.get(finding.instance)
+        # A signature goes with its tree even if its own instance's end was lost.
+        if not (instance and instance.state) or finding.kind is Kind.ID_SET_ENTRY:
             if is_dead:
                 sweep.loose_names.add(finding)
             continue
-        instance = facts.instances[finding.instance]
-        if instance.id not in chosen and instance.state and (is_dead or not instance.has_receipt):
+        if instance.id not in chosen and (is_dead or not instance.has_receipt):
             if not instance.has_receipt and not instance.is_child:
                 # A member that left no data of its own needs a receipt too.
                 chosen |= dict.fromkeys(facts.trees[instance.id].members)
