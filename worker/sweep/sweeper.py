@@ -95,7 +95,10 @@ async def carry_out(clients: Clients, audience: Audience, sweep: Sweep) -> None:
     cleaner = Cleaner(clients, planner)
     summary = sweep.summary
 
+    refused_before = set(await sweeps.refused(journal))
+
     async def count(receipts: list[Receipt]) -> None:
+        refused_before.difference_update(receipt.instance.id for receipt in receipts)
         summary.failed["ceph"] += sum(bool(receipt.refusal) for receipt in receipts)
         audience.report_progress("Cleaning instances", len(receipts))
 
@@ -107,6 +110,8 @@ async def carry_out(clients: Clients, audience: Audience, sweep: Sweep) -> None:
         # Those that lost their end record and left no data need a receipt too.
         unrecorded = filter(is_id, await sweeps.unrecorded_ends(journal))
         await clean_ids(cleaner, clients, unrecorded, "sweep", count)
+        # What a store refused to delete may have been removed by hand since.
+        await clean_ids(cleaner, clients, sorted(refused_before), "sweep", count)
         await _delete_loose_names(clients, audience, sweep, planner, cleaner)
         summary.deleted = cleaner.eraser.deleted
     await sweeps.record(journal, "sweep", sweep.started_at, summary.as_json())

@@ -75,6 +75,12 @@ async def unrecorded_ends(journal: Journal) -> list[str]:
     return await journal.database.column("unrecorded_ends", _without_receipt(journal, query))
 
 
+async def refused(journal: Journal) -> list[str]:
+    """The instances of which a store has refused to delete something."""
+    query = f"SELECT instance FROM bpm_cleanup.waiting WHERE reason = '{Wait.REFUSED}'"
+    return await journal.column("refused", query)
+
+
 async def untraced_roots(journal: Journal, held: Collection[str]) -> list[UntracedRoots]:
     """`held` are the definitions that have a hold."""
     # In this order, or a root that is recorded between the two queries would be in neither.

@@ -1,0 +1,109 @@
+"""Unlucky orders of events, each of which once lost data, left it, or gave a false answer."""
+
+import json
+
+import pytest
+
+from testbed.deployment import eventually
+from testbed.trees import FORMS, Instance, Item, new_id, plain
+from tests.helpers import report
+
+SWEEP = ("sweep", "--grace", "0", "--yes")
+
+
+@pytest.fixture(autouse=True)
+def with_engine(deployment):
+    deployment.use_engine()
+
+
+async def run(deployment, *arguments, exit_code=0):
+    return report(await deployment.cli(*arguments, "--json"), exit_code)
+
+
+async def verdict(deployment, instance):
+    return (await run(deployment, "inspect", instance.id))["instances"][0]["verdict"]
+
+
+async def request(deployment, worker, instance_id):
+    """Ask for an instance's cleanup, and return the receipt."""
+
+    def receipts():
+        return [one for one in worker.logs("") if one.get("process_instance_id") == instance_id]
+
+    earlier = len(receipts())
+    body = json.dumps({"processInstanceId": instance_id}).encode()
+    await deployment.registry.history.send(body, topic=deployment.request_topic)
+    return (await eventually(lambda: receipts()[earlier:]))[0]
+
+
+def child_of(root, rng, **options):
+    return Instance(new_id(rng), root.id, root.id, "sign-act", **options)
+
+
+async def test_a_roots_receipt_does_not_hide_the_members_that_only_the_archive_knows(
+    deployment, registry, rng
+):
+    root = plain(rng)
+    child = child_of(root, rng)
+    await registry.store(root.items)
+    await registry.camunda.archive([root, child])
+    deployment.settings["engine.history-dsn"] = registry.camunda.history_dsn
+    await run(deployment, "hold", "add", "--definition", child.definition, "--reason", "a", "--yes")
+    worker = await deployment.run()
+    for _ in range(2):
+        assert (await request(deployment, worker, root.id))["outcome"] == "waiting"
+    await run(deployment, *SWEEP)
+    assert (await registry.audit()).lost == []
+
+
+async def test_a_request_for_an_unknown_id_is_refused_during_a_pause_too(deployment, rng):
+    worker = await deployment.run()
+    await run(deployment, "pause", "--reason", "an audit", "--yes")
+    assert (await request(deployment, worker, new_id(rng)))["outcome"] == "unknown"
+    assert len(await deployment.dead_letters()) == 1
+
+
+async def test_a_second_purge_does_not_reopen_what_was_erased_by_force(deployment, registry, rng):
+    instance = plain(rng)
+    await registry.store(instance.items)
+    await run(deployment, "purge", instance.id, "--force", "--yes")
+    await run(deployment, "purge", instance.id, "--yes")
+    assert await verdict(deployment, instance) == "erased"
+
+    await registry.write(instance.items)  # what comes back still needs evidence
+    await run(deployment, "purge", instance.id, "--yes", exit_code=1)
+    assert (await registry.audit()).lost == []
+
+
+async def test_the_signature_of_a_child_whose_end_was_lost_goes_with_its_tree(
+    deployment, registry, rng
+):
+    root = plain(rng)
+    child = child_of(root, rng, end_state="ACTIVE")
+    name = f"{FORMS}:lowcode_{child.id}_system_signature_ceph_key_0"
+    await registry.store([*root.items, Item("system signature", name, root.id)])
+    await registry.camunda.archive([root, child])
+    registry.ended.add(root.id)
+    deployment.settings["engine.history-dsn"] = registry.camunda.history_dsn
+    await run(deployment, *SWEEP)
+    assert (await registry.audit()).clean
+    assert await verdict(deployment, root) == "erased"
+    assert await registry.camunda.fetch("SELECT FROM bpm_cleanup.deletion") == []
+
+
+async def test_a_refusal_is_forgotten_once_the_object_has_been_removed_by_hand(
+    deployment, registry, locking_bucket, rng
+):
+    deployment.settings["cleanup.attempts"] = 1
+    instance = plain(rng, files=0)
+    name = f"process/{instance.id}/locked"
+    version = locking_bucket.put(name, ChecksumAlgorithm="CRC32")["VersionId"]
+    locking_bucket.hold(name)
+    await registry.camunda.end([instance])
+    for _ in range(2):
+        assert (await run(deployment, *SWEEP, exit_code=1))["ceph"]["failed"] == 1
+
+    locking_bucket.hold(name, "OFF")
+    locking_bucket.client.delete_object(Bucket=locking_bucket.name, Key=name, VersionId=version)
+    await run(deployment, *SWEEP)
+    assert await verdict(deployment, instance) == "erased"
