@@ -64,7 +64,8 @@ class Receipt(msgspec.Struct, frozen=True, gc=False):
         if any(wait in _ON_PURPOSE for wait, _ in reasons):
             return "waiting"
         has_data = self.counts or any(wait is not Wait.NO_EVIDENCE for wait, _ in reasons)
-        if not (instance.state or instance.erased_at or has_data):
+        is_erased = instance.erased_at and not self.left
+        if not (instance.state or is_erased or has_data):
             return "unknown"
         if self.would_delete is not None:
             return "dry_run"
