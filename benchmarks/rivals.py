@@ -1,4 +1,4 @@
-"""The workers that ours is compared with. Each runs as a process of its own, on the same libraries."""
+"""The workers that ours is compared with. Each is a process, on the same libraries."""
 
 import asyncio
 import json
@@ -19,7 +19,7 @@ _END_STATES = ("COMPLETED", "EXTERNALLY_TERMINATED", "INTERNALLY_TERMINATED")
 
 
 class Ordinary:
-    """For each end: an index-set lookup, a prefix listing and a delete. It misses unindexed keys."""
+    """For each end: an index lookup, a listing and a delete. It misses unindexed keys."""
 
     at_once = 32
 
@@ -46,7 +46,7 @@ class Ordinary:
 
 
 class PlatformModel(Ordinary):
-    """A Python model of the built-in cleaners: one at a time, with a bucket listing before each S3 call."""
+    """A model of the built-in cleaners: one at a time, listing the buckets before each call."""
 
     at_once = 1
 

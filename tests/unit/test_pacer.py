@@ -7,7 +7,7 @@ from worker.erasure.pacer import Pacer
 
 @pytest.mark.parametrize("relief", [Pacer.skip_rest, lambda pacer: pacer.earn(20_000)])
 async def test_a_costly_scan_is_followed_by_rest_until_a_backlog_or_a_handover(relief):
-    pacer = Pacer(share=0.0001)
+    pacer = Pacer(share=lambda: 0.0001)
     await pacer.rest()
     pacer.spend(1)
     pacer.earn(10)

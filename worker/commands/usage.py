@@ -164,10 +164,8 @@ def _show(terminal: Terminal, totals: Usage, document: dict[str, Any]) -> None:
     ):
         terminal.table((title, "Definition", "Age", "Size"), map(_tree_row, document[name]))
         terminal.say("")
-    freed = document["sweep_would_free"]
-    terminal.say(
-        f"A sweep would free {size(freed['redis'])} in Redis and {size(freed['ceph'])} in the bucket."
-    )
+    in_redis, in_bucket = map(size, document["sweep_would_free"].values())
+    terminal.say(f"A sweep would free {in_redis} in Redis and {in_bucket} in the bucket.")
 
 
 def _table(terminal: Terminal, columns: tuple[str, ...], rows: list[dict[str, Any]]) -> None:

@@ -56,7 +56,7 @@ class Cleaner:
 
     def __init__(self, clients: Clients, planner: Planner, *pacers: Pacer) -> None:
         """`pacers` are others than that of the scans, which a backlog should speed up too."""
-        scan_pacer = Pacer(clients.settings.redis.scan_cpu_share)
+        scan_pacer = Pacer(lambda: clients.settings.redis.scan_cpu_share)
         self.eraser = Eraser(clients, planner)
         self._clients = clients
         self._pacers = (scan_pacer, *pacers)

@@ -21,7 +21,7 @@ class Rehearsal:
     def __init__(self, clients: Clients, planner: Planner) -> None:
         self._clients = clients
         self._planner = planner
-        self._pacer = Pacer(clients.settings.redis.scan_cpu_share)
+        self._pacer = Pacer(lambda: clients.settings.redis.scan_cpu_share)
         self._batcher = Batcher(self._rehearse, before_batch=self._pacer.rest)
 
     async def run(self) -> None:

@@ -51,6 +51,7 @@ class Consumer:
         self._last_seen: dict[str, TopicIdentity] = {}
         self._assignment: Assignment | None = None
         self._draining: asyncio.Task[None] | None = None
+        self._partition_count = 0
         self._stopping = False
         self._failures = 0
 
@@ -75,8 +76,14 @@ class Consumer:
             await asyncio.sleep(0.2)
         return partition in self._assignment.partitions
 
+    def share_of_partitions(self) -> float:
+        """1 for a replica that is alone, and about a half for one of two."""
+        held = len(self._assignment.partitions) if self._assignment else 0
+        return max(held, 1) / max(self._partition_count, 1)
+
     async def _session(self) -> None:
         topics = await self._prepare_topics()
+        self._partition_count = sum(map(len, topics.values()))
         async with self._client() as consumer, asyncio.TaskGroup() as tasks:
             identities = await self._identify_topics(consumer)
             check_topics = partial(self._check_topics, consumer, identities)

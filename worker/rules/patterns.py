@@ -9,7 +9,7 @@ from worker.rules.ids import ID
 
 @dataclass(frozen=True)
 class Pattern:
-    """Literal text, the id, then text in which `*` matches anything. No other character is special."""
+    """Literal text, the id, then text in which `*`, and nothing else, is a wildcard."""
 
     head: str
     tail: str

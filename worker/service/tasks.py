@@ -30,8 +30,8 @@ from worker.stores.journal import expiry
 from worker.sweep.scheduler import Scheduler, sweep_and_delete, sweep_and_only_look
 from worker.wiring import Clients
 
-_MENTIONS_CPU_SHARE = 0.024
-"""Of a PostgreSQL core, so that two replicas together stay under 5%."""
+_MENTIONS_CPU_SHARE = 0.045
+"""Of a PostgreSQL core, for all replicas together."""
 
 _Action = Callable[[], Awaitable[object]]
 
@@ -42,7 +42,7 @@ class Service:
     def __init__(self, clients: Clients, *, dry_run: bool, sweeps: bool) -> None:
         self._clients = clients
         self._role = Role.OBSERVER if dry_run else Role.MEMBER
-        mentions_pacer = Pacer(_MENTIONS_CPU_SHARE)
+        mentions_pacer = Pacer(self._mentions_share)
         self._planner = Planner.under(Warrant(), clients, mentions_pacer)
         self._starts = Batcher(partial(record_starts, clients))
         self._letters = Batcher(clients.dead_letters.send)
@@ -162,6 +162,9 @@ class Service:
         """Exactly one member of the group holds this partition. A dry run is on its own."""
         first = TopicPartition(self._clients.settings.kafka.request_topic, 0)
         return self._role is Role.OBSERVER or await self._consumer.holds(first)
+
+    def _mentions_share(self) -> float:
+        return _MENTIONS_CPU_SHARE * self._consumer.share_of_partitions()
 
     async def _show_delay(self) -> None:
         self._clients.telemetry.metrics.delay.set(self._clients.live.current.cleanup.delay)

@@ -78,18 +78,30 @@ _START_VARIABLES = f"""
 _RUNNING_IDS = "SELECT DISTINCT proc_inst_id_ FROM act_ru_execution WHERE proc_inst_id_ IS NOT NULL"
 
 # A large value is searched in overlapping pieces, as a search takes many times its text's size.
-# LIKE is far cheaper than the regular expression, and spares it most texts.
 _PIECE = 4 * 2**20
-_MENTIONS = f"""
-    SELECT DISTINCT found[1] COLLATE "C" FROM (
-        SELECT text_ COLLATE "C" AS text FROM act_ru_variable WHERE proc_inst_id_ IS NOT NULL
-        UNION ALL
-        SELECT encode(substring(b.bytes_ FROM start FOR {_PIECE + 36}), 'escape')
-        FROM act_ru_variable v JOIN act_ge_bytearray b ON b.id_ = v.bytearray_id_,
-            generate_series(1, length(b.bytes_), {_PIECE}) start
-        WHERE v.proc_inst_id_ IS NOT NULL
-    ) texts, regexp_matches(lower(text), '{UUID}', 'g') found
-    WHERE text LIKE '%-____-____-____-%'"""
+_TEXTS = f"""
+    SELECT text_ COLLATE "C" AS text FROM act_ru_variable WHERE proc_inst_id_ IS NOT NULL
+    UNION ALL
+    SELECT encode(substring(b.bytes_ FROM start FOR {_PIECE + 36}), 'escape')
+    FROM act_ru_variable v JOIN act_ge_bytearray b ON b.id_ = v.bytearray_id_,
+        generate_series(1, length(b.bytes_), {_PIECE}) start
+    WHERE v.proc_inst_id_ IS NOT NULL"""
+
+# The regular expression alone would give the same UUIDs at twice the cost. LIKE spares it the
+# words that have none, and those that have just one at their end, as keys and JSON values do.
+_MAY_HAVE_UUID = "'%-____-____-____-%'"
+_WORDS = f"""
+    SELECT unnest(string_to_array(text, '"')) AS word FROM ({_TEXTS}) texts
+    WHERE text LIKE {_MAY_HAVE_UUID}"""
+_UUIDS = f"""
+    SELECT unnest(CASE
+        WHEN right(word, 36) LIKE '________-____-____-____-____________'
+            AND ltrim(right(word, 36), '0123456789abcdef-') = ''
+            AND left(word, -28) NOT LIKE {_MAY_HAVE_UUID}
+        THEN ARRAY[right(word, 36)]
+        ELSE ARRAY(SELECT found[1] FROM regexp_matches(lower(word), '{UUID}', 'g') found) END)
+    FROM ({_WORDS}) words WHERE word LIKE {_MAY_HAVE_UUID}"""
+_MENTIONS = f"SELECT DISTINCT * FROM ({_UUIDS}) uuids"
 
 
 class Member(msgspec.Struct, gc=False):

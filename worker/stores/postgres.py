@@ -79,7 +79,7 @@ class Database:
     async def read(
         self, operation: str, row: type[_Row], query: str, *arguments: object
     ) -> list[_Row]:
-        """One quick query."""
+        """One quick query, in the fewest round trips."""
 
         async def attempt() -> list[_Row]:
             async with self._session() as session:
@@ -92,7 +92,7 @@ class Database:
     async def read_long(
         self, operation: str, row: type[_Row], query: str, *arguments: object
     ) -> list[_Row]:
-        """One query that reads a whole table."""
+        """One query that reads a whole table, or that PostgreSQL would take time to compile."""
         return await self.transact(
             operation, lambda session: session.read(row, query, *arguments), is_long=True
         )

@@ -28,8 +28,8 @@ class Summary:
     names: Counter[Group] = field(default_factory=Counter)
     bytes: Counter[Group] = field(default_factory=Counter)
     start_keys_held_back: int = 0
-    bucket_is_known: bool = False
-    """Some file is of an instance that this registry knows."""
+    familiar_stores: set[str] = field(default_factory=set)
+    """Those with a name of some instance that this registry knows."""
     refusal: str | None = None
     deleted: Counter[str] = field(default_factory=Counter)
     failed: Counter[str] = field(default_factory=Counter)
@@ -42,8 +42,8 @@ class Summary:
             self.bytes[group] += finding.size
             if step.decision is OTHER_WRITER:
                 self.start_keys_held_back += 1
-            if finding.version and plan.facts.instances[finding.owner].known:
-                self.bucket_is_known = True
+            if finding.owner and plan.facts.instances[finding.owner].known:
+                self.familiar_stores.add(group.store)
 
     def add_skipped(self, survey: Survey) -> None:
         """The names that were counted as they were listed, and never planned."""
@@ -51,7 +51,11 @@ class Summary:
         for kind, count in survey.bucket.skipped.items():
             status = Status.RUNNING if kind in OBJECT_KINDS else Status.UNRECOGNISED
             self.names[Group(status, "ceph", kind, None)] += count
-            self.bucket_is_known = self.bucket_is_known or status is Status.RUNNING
+        self.familiar_stores.update(one for one in STORES if self.count(Status.RUNNING, one))
+
+    def is_strange(self, store: str) -> bool:
+        """Whether it may be another registry's: it has data, and none of a known instance."""
+        return store not in self.familiar_stores and bool(self.count(Status.UNEXPLAINED, store))
 
     def count(self, status: Status, store: str | None = None) -> int:
         return _total(self.names, status, store)
@@ -68,7 +72,9 @@ class Summary:
     @property
     def warnings(self) -> list[str]:
         warnings = []
-        if self.count(Status.UNEXPLAINED, "ceph") and not self.bucket_is_known:
+        if self.is_strange("redis"):
+            warnings.append("no key in Redis is of a known instance: check the Redis settings")
+        if self.is_strange("ceph"):
             warnings.append("no file in the bucket is of a known instance: check ceph.bucket")
         if self.start_keys_held_back:
             warnings.append(

@@ -102,7 +102,7 @@ async def survey(
     *,
     skip_running: bool = True,
 ) -> Survey:
-    """`grace` is waited out after listing Redis, as a key is written before its instance commits."""
+    """`grace` follows the listing of Redis, as a key is written before its instance commits."""
     running: Container[str] = ()
     if clients.engine and skip_running:
         running = await clients.engine.running_ids()

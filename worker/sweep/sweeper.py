@@ -19,7 +19,7 @@ from worker.rules.receipts import Receipt
 from worker.rules.verdicts import Action
 from worker.stores.journal import sweeps
 from worker.sweep.spool import Spool
-from worker.sweep.summary import Summary
+from worker.sweep.summary import STORES, Summary
 from worker.sweep.survey import Audience, survey
 from worker.sweep.untraced import untraced_facts
 from worker.wiring import Clients
@@ -107,11 +107,13 @@ async def carry_out(clients: Clients, audience: Audience, sweep: Sweep) -> None:
     if not summary.refusal:
         await trace_running_roots(clients)
         await clean_ids(cleaner, clients, sweep.instances, "sweep", count)
-        # Those that lost their end record and left no data need a receipt too.
-        unrecorded = filter(is_id, await sweeps.unrecorded_ends(journal))
-        await clean_ids(cleaner, clients, unrecorded, "sweep", count)
-        # What a store refused to delete may have been removed by hand since.
-        await clean_ids(cleaner, clients, sorted(refused_before), "sweep", count)
+        # That nothing is found in what may be another registry's store is no sign of an erasure.
+        if not any(map(summary.is_strange, STORES)):
+            # Those that lost their end record and left no data need a receipt too.
+            unrecorded = filter(is_id, await sweeps.unrecorded_ends(journal))
+            await clean_ids(cleaner, clients, unrecorded, "sweep", count)
+            # What a store refused to delete may have been removed by hand since.
+            await clean_ids(cleaner, clients, sorted(refused_before), "sweep", count)
         await _delete_loose_names(clients, audience, sweep, planner, cleaner)
         summary.deleted = cleaner.eraser.deleted
     await sweeps.record(journal, "sweep", sweep.started_at, summary.as_json())

@@ -30,7 +30,8 @@ _OLD_ROWS = (
         AND NOT EXISTS (
             SELECT FROM act_ru_execution WHERE root_proc_inst_id_ = root COLLATE "default")
         AND NOT EXISTS (SELECT FROM bpm_cleanup.waiting WHERE instance = root)
-        AND NOT EXISTS (SELECT FROM act_hi_procinst WHERE proc_inst_id_ = root COLLATE "default")""",
+        AND NOT EXISTS (
+            SELECT FROM act_hi_procinst WHERE proc_inst_id_ = root COLLATE "default")""",
 )
 
 

@@ -137,7 +137,7 @@ async def instances(journal: Journal, ids: Collection[str]) -> list[Instance]:
 
 
 async def members(journal: Journal, roots: Collection[str]) -> list[Member]:
-    return await journal.read("journal_members", Member, _MEMBERS, list(roots))
+    return await journal.read_long("journal_members", Member, _MEMBERS, list(roots))
 
 
 async def stored(journal: Journal, ids: Collection[str]) -> list[StoredReceipt]:

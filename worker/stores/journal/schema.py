@@ -33,7 +33,8 @@ async def may_create(session: Session) -> bool:
     query = """
         SELECT 1 FROM (SELECT (SELECT oid FROM pg_namespace WHERE nspname = 'bpm_cleanup')) ours
         WHERE coalesce(
-            has_schema_privilege(oid, 'CREATE'), has_database_privilege(current_database(), 'CREATE'))"""
+            has_schema_privilege(oid, 'CREATE'),
+            has_database_privilege(current_database(), 'CREATE'))"""
     return bool(await session.read(object, query))
 
 

@@ -59,7 +59,7 @@ class _Count(msgspec.Struct):
 
 async def blockers(journal: Journal, reason: Wait) -> dict[str, float]:
     """Each blocker of this kind, and since when the oldest instance behind it has waited."""
-    rows = await journal.read("blockers", _Blocker, _BLOCKERS, reason.value)
+    rows = await journal.read_long("blockers", _Blocker, _BLOCKERS, reason.value)
     return {row.blocker: row.since for row in rows}
 
 
