@@ -13,6 +13,7 @@ BENCHMARKS: dict[str, Callable[[Servers, int], Awaitable[None]]] = {
     "floor-only": partial(backlog.against_floor, Shape()),
     "at-rest": partial(steady.at_rest, steady.MILLION_KEYS),
     "at-rest-with-engine": partial(steady.at_rest, steady.WITH_ENGINE),
+    "many-waiting": steady.many_waiting,
     "quiet": steady.quiet,
     "small-registry": commands.small_registry,
     "sweep": commands.sweep,

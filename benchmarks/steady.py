@@ -3,13 +3,14 @@
 import asyncio
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import psutil
 
 from benchmarks.cpu import CpuClock
 from benchmarks.report import Figures, medians, show
+from benchmarks.timing import timed
 from benchmarks.workload import Shape, Workload, seeded
 from testbed.deployment import eventually
 from testbed.registry import Registry
@@ -24,11 +25,36 @@ _SKIPPED_RECORDS = 1_000_000
 MILLION_KEYS = Shape(_ENDS, 200_000 - _ENDS, lambda n: Shape().files(n) if n < 20_000 else 0)
 WITH_ENGINE = Shape(_ENDS, 40_000, engine=True)
 
+_RETAINED = "EXTERNALLY_TERMINATED"
+_WAITING = f"""
+    WITH opened AS (
+        INSERT INTO bpm_cleanup.receipt (id, definition, state, ended_at)
+        SELECT md5(n::text)::uuid, 'process-' || n % 40, '{_RETAINED}', now() - n * interval '0.1s'
+        FROM generate_series(1, 6000000) n ORDER BY 1
+        RETURNING *)
+    INSERT INTO bpm_cleanup.waiting
+    SELECT ended_at, id, 'period', format('["%s","%2$s","%2$s"]', state, definition) FROM opened"""
+
 
 async def at_rest(shape: Shape, servers: Servers, runs: int) -> None:
     async with seeded(servers, shape) as workload:
         results = await medians(runs, {"ours": partial(_reference_load, workload)})
     show("at rest", results["ours"])
+
+
+async def many_waiting(servers: Servers, runs: int) -> None:
+    """The same load, while a week's instances wait out their retention."""
+    async with seeded(servers, WITH_ENGINE) as workload:
+        deployment = workload.deployment
+        deployment.settings["cleanup.retention"] = [{"state": _RETAINED, "keep": "30d"}]
+
+        async def fill_journal() -> None:
+            await timed(deployment, "resume", "--yes")  # creates it
+            await deployment.registry.camunda.execute(_WAITING)
+            await deployment.registry.camunda.execute("VACUUM ANALYZE")
+
+        results = await medians(runs, {"ours": partial(_reference_load, workload, fill_journal)})
+    show("at rest, with 6,000,000 waiting", results["ours"])
 
 
 async def quiet(servers: Servers, runs: int) -> None:
@@ -38,8 +64,12 @@ async def quiet(servers: Servers, runs: int) -> None:
             show(name, figures)
 
 
-async def _reference_load(workload: Workload) -> Figures:
+async def _reference_load(
+    workload: Workload, prepare: Callable[[], Awaitable[None]] | None = None
+) -> Figures:
     ending = await workload.reset()
+    if prepare:
+        await prepare()
     registry = workload.deployment.registry
     worker = await workload.deployment.run()
     await registry.announce(ending)
