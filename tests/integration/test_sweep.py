@@ -174,7 +174,11 @@ async def test_another_registrys_stores_are_left_alone(
     found = await sweep(deployment, settings=foreign)
     assert (found["redis"]["unexplained"], found["ceph"]["unexplained"]) == (5, 1)
     assert (redis.admin.dbsize(), len(bucket.versions())) == (5, 1)
+    assert len(found["warnings"]) == 3
     await becomes_clean(registry, keeping=leftovers)
+    # It left no receipt that would make the right stores look restored.
+    await sweep(deployment)
+    await becomes_clean(registry)
 
 
 async def test_without_a_snapshot_of_mentions_nothing_goes(deployment, registry, leftovers):

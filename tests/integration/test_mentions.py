@@ -1,0 +1,35 @@
+"""The SQL that finds UUIDs in variables, against a plain search in Python."""
+
+import json
+import re
+
+from testbed.trees import Instance, new_id
+from worker.commands.runtime import connected
+from worker.invocation import Invocation
+from worker.rules.ids import UUID
+from worker.stores.engine import _PIECE
+
+GLUE = ["", "", '"', '","', "/", "_", "-", "a", "0", " ", "\\", "ї", "\n", "_start_form_"]
+
+
+async def test_each_uuid_is_found_wherever_it_stands_and_nothing_else_is(deployment, registry, rng):
+    def text():
+        pieces = [rng.choice([new_id(rng), new_id(rng).upper(), near_miss]) for _ in range(3)]
+        return "".join(rng.choice(GLUE) + piece for piece in pieces[: rng.randint(1, 3)])
+
+    near_miss = "personal-data-that-look-likeanuuid00"
+    values = [text() + rng.choice(GLUE) for _ in range(400)]
+    values += [[text(), {text(): text()}] for _ in range(200)]
+    values.append(["x" * (_PIECE - 20) + new_id(rng)])  # across two pieces of a large value
+    variables = {f"v{number}": value for number, value in enumerate(values)}
+    await registry.camunda.start([Instance("a", "a", variables=variables)])
+    texts = (value if isinstance(value, str) else json.dumps(value) for value in values)
+    expected = {uuid for text in texts for uuid in re.findall(UUID, text.lower())}
+
+    deployment.use_engine()
+    async with connected(Invocation(deployment.write_config()), "engine") as clients:
+        found, _ = await clients.engine.mentions()
+    assert len(expected) > 1000
+    assert [uuid for uuid in expected if uuid not in found] == []
+    assert near_miss not in found
+    assert new_id(rng) not in found
