@@ -1,14 +1,13 @@
 """A large journal: its size, `inspect`, a quarter's `report`, and the expiry of old receipts."""
 
 import asyncio
-import json
 import time
 import uuid
 from functools import partial
 from hashlib import md5
-from typing import Any
 
 from benchmarks.report import Figures, medians, show
+from benchmarks.timing import timed_json
 from testbed.camunda import Camunda
 from testbed.deployment import Deployment, deployed
 from testbed.servers import Servers
@@ -26,7 +25,8 @@ _ROWS_PER_INSERT = 500_000
 _FILL = """
     INSERT INTO bpm_cleanup.receipt (id, parent, root, definition, state, ended_at, erased_at,
         erased_by, start_traced, task_form, system_signature, start_form, index_set, file)
-    SELECT md5(n::text)::uuid, root, root, 'registry-process-' || n / 2 % 40 || '-' || n % 2,
+    SELECT md5(n::text)::uuid, CASE WHEN root IS NOT NULL THEN '' END, root,
+        'registry-process-' || n / 2 % 40 || '-' || n % 2,
         'COMPLETED', ended_at, ended_at + make_interval(secs => 0.2 / (random() + 0.0001)),
         'event', root IS NULL, 3, 1, CASE WHEN root IS NULL THEN 1 END, 1,
         CASE WHEN n % 4 = 0 THEN 2 END
@@ -73,18 +73,9 @@ async def _fill(camunda: Camunda, first_end: float, gap: float, start: int, stop
     await camunda.execute("VACUUM ANALYZE bpm_cleanup.receipt")
 
 
-async def _timed(deployment: Deployment, *arguments: str) -> tuple[Figures, Any]:
-    """From the outside, so start-up is included."""
-    started = time.monotonic()
-    result = await deployment.cli(*arguments, "--json")
-    seconds = time.monotonic() - started
-    assert result.returncode == 0, result.stderr
-    return {"seconds": seconds}, json.loads(result.stdout)
-
-
 async def _inspect(deployment: Deployment, number: int) -> Figures:
     instance = uuid.UUID(md5(str(number).encode(), usedforsecurity=False).hexdigest())
-    figures, document = await _timed(deployment, "inspect", str(instance))
+    figures, document = await timed_json(deployment, "inspect", str(instance))
     (found,) = document["instances"]
     assert found["verdict"] == "erased"
     assert len(found["tree"]) == 2
@@ -92,7 +83,7 @@ async def _inspect(deployment: Deployment, number: int) -> Figures:
 
 
 async def _report(deployment: Deployment, receipts: int) -> Figures:
-    figures, document = await _timed(deployment, "report", "--from", "92d")
+    figures, document = await timed_json(deployment, "report", "--from", "92d")
     assert document["total"]["erased"] == receipts
     return figures
 

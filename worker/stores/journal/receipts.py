@@ -37,14 +37,17 @@ _KIND_BYTES = {kind: bytes([position]) for position, kind in enumerate(COUNTED_K
 _MARK_LENGTH = 8
 _ROWS_PER_WRITE = 2000  # writers take turns, so none may take long
 
+_PARENT = "CASE old.parent WHEN '' THEN old.root ELSE old.parent END"
+
 _INSTANCES = f"""
-    SELECT id, parent, coalesce(root, id) AS root, definition, state, true AS has_receipt,
+    SELECT id, {_PARENT} AS parent,
+        coalesce(root, id) AS root, definition, state, true AS has_receipt,
         start_traced, extract(epoch FROM ended_at) AS ended_at,
         CASE WHEN NOT EXISTS (
             SELECT FROM bpm_cleanup.waiting WHERE instance = id AND reason <> '{Wait.UNFINISHED}'
             OFFSET 0)
         THEN extract(epoch FROM erased_at) END AS erased_at
-    FROM bpm_cleanup.receipt WHERE id = ANY($1::text[])
+    FROM bpm_cleanup.receipt old WHERE id = ANY($1::text[])
     UNION ALL
     SELECT id, parent, coalesce(root, id), definition, NULL, false, false, NULL, NULL
     FROM bpm_cleanup.started WHERE id = ANY($1::text[])"""
@@ -74,12 +77,12 @@ _OPEN = f"""
     )
     INSERT INTO bpm_cleanup.receipt AS old
         (id, parent, root, definition, state, ended_at, start_traced)
-    SELECT id, parent, nullif(root, id), definition, state,
+    SELECT id, CASE parent WHEN root THEN '' ELSE parent END, nullif(root, id), definition, state,
         CASE WHEN state IS NOT NULL THEN coalesce(to_timestamp(ended_at), now()) END,
         EXISTS (SELECT FROM bpm_cleanup.start_key WHERE start_key.root = given.id OFFSET 0)
     FROM given
     ON CONFLICT (id) DO UPDATE SET
-        parent = coalesce(old.parent, excluded.parent),
+        parent = coalesce(excluded.parent, {_PARENT}),
         root = excluded.root,
         definition = coalesce(old.definition, excluded.definition),
         state = coalesce(excluded.state, old.state),

@@ -39,7 +39,7 @@ CREATE TABLE bpm_cleanup.receipt (
     unfinished_upload integer,
     start_traced boolean NOT NULL DEFAULT false,
     id text COLLATE "C" PRIMARY KEY,
-    parent text COLLATE "C",
+    parent text COLLATE "C",  -- '' if that is its root, as it is for most
     root text COLLATE "C",  -- its highest known ancestor, or NULL if it is a root itself
     definition text
 ) WITH (autovacuum_vacuum_scale_factor = 0.01);
