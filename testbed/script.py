@@ -4,9 +4,14 @@ import asyncio
 import signal
 import sys
 from collections.abc import Callable, Coroutine
+from pathlib import Path
 from typing import Any, NoReturn
 
+from testbed.deployment import Deployment
 from testbed.servers import Servers, running_servers
+
+OUTPUT = Path("dist")
+"""Where scripts leave files for the user. Git ignores it."""
 
 
 def run_script(script: Callable[[Servers], Coroutine[Any, Any, bool]]) -> NoReturn:
@@ -20,3 +25,12 @@ def run_script(script: Callable[[Servers], Coroutine[Any, Any, bool]]) -> NoRetu
     except KeyboardInterrupt:
         sys.exit(130)
     sys.exit(0 if passed else 1)
+
+
+async def command(deployment: Deployment, *arguments: str) -> str:
+    """Run a `bpm-cleanup` command that has to succeed, and return what it printed."""
+    result = await deployment.cli(*arguments)
+    if result.returncode:
+        output = result.stdout + result.stderr
+        raise RuntimeError(f"`{' '.join(arguments)}` exited with {result.returncode}:\n{output}")
+    return result.stdout
