@@ -4,10 +4,13 @@ export PATH := $(CURDIR)/.cache/tools/bin:$(PATH)
 # Sets TESTBED to `docker` where the servers cannot be installed but a Docker engine answers.
 WITH_SERVERS = TESTBED=$$(scripts/install-programs $(1)) && export TESTBED &&
 
-.PHONY: demo test test-rules servers lint soak bench docs lock
+.PHONY: demo sandbox test test-rules servers lint soak bench docs lock
 
 demo: .venv/ready
-	@$(call WITH_SERVERS) $(BIN)/python -m testbed.demo
+	@$(call WITH_SERVERS) $(BIN)/python -m testbed.demo $(ARGS)
+
+sandbox: .venv/ready
+	@$(call WITH_SERVERS) $(BIN)/python -m testbed.sandbox
 
 test: .venv/ready
 	@$(call WITH_SERVERS,--tests) $(BIN)/python -m testbed.servers \
