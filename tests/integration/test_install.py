@@ -23,6 +23,7 @@ async def test_the_installed_command_runs(deployment, registry, rng, tmp_path, s
     uv("venv", "--python", sys.executable, venv)
     uv("pip", "install", "--python", venv, "--constraints", ROOT / "requirements.txt", package)
     uv("pip", "check", "--python", venv)
+    deployment.use_engine()  # the journal's SQL files must be in the package too
     await registry.end(await start_plain(registry, rng))
     await eventually(deployment.launch(command=[str(venv / "bin/bpm-cleanup")]).ready)
     await assert_clean(deployment)
