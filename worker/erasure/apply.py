@@ -19,7 +19,7 @@ from worker.rules.verdicts import Wait, refused, waits
 from worker.stores.journal import starts
 from worker.stores.redis import keys
 from worker.stores.redis.node import Node
-from worker.stores.s3.bucket import S3
+from worker.stores.s3.bucket import S3, Objection
 from worker.stores.s3.pages import Entry
 from worker.wiring import Clients
 
@@ -30,6 +30,7 @@ _CONCURRENT_REQUESTS = 6
 _MEMBERS_PER_WRITE = 5000
 _ON_NO_RECEIPT = (Kind.ID_SET_ENTRY, Kind.MIGRATION_DRAFT)
 _MEMBERS_STAY = waits(Wait.UNFINISHED, why="its index set still has members")
+_FORBIDDEN = refused("a key is outside the patterns of the Redis ACL", transient=False)
 # A per-key error that is the store's trouble, and not the object's.
 _TRANSIENT_CODES = ("SlowDown", "ServiceUnavailable", "InternalError", "RequestTimeout", "429")
 
@@ -131,9 +132,9 @@ class Eraser:
         others: list[Finding] = []
         for finding in page:
             by_kind.get(finding.kind, others).append(finding)
-        self._count_keys(await keys.delete_keys(node, [finding.name for finding in others]))
+        staying = self._settle(others, *await keys.delete_keys(node, [one.name for one in others]))
         await self._remove_entries(node, [entry.name for entry in by_kind[Kind.ID_SET_ENTRY]])
-        return await self._delete_empty_sets(node, by_kind[Kind.INDEX_SET], facts)
+        return staying + await self._delete_empty_sets(node, by_kind[Kind.INDEX_SET], facts)
 
     async def _remove_entries(self, node: Node, names: list[str]) -> None:
         written_again = await keys.existing(node, names)
@@ -149,10 +150,13 @@ class Eraser:
         }
         stored = await keys.existing(node, (name for names in members.values() for name in names))
         needed = {name for name, names in members.items() if not stored.isdisjoint(names)}
-        self._count_keys(
-            await keys.unlink(node, [one.name for one in sets if one.name not in needed])
-        )
-        return [Step(one, _MEMBERS_STAY) for one in sets if one.name in needed]
+        empty = [one.name for one in sets if one.name not in needed]
+        staying = self._settle(sets, *await keys.unlink(node, empty))
+        return staying + [Step(one, _MEMBERS_STAY) for one in sets if one.name in needed]
+
+    def _settle(self, page: list[Finding], deleted: int, forbidden: set[str]) -> list[Step]:
+        self._count_keys(deleted)
+        return [Step(one, _FORBIDDEN) for one in page if one.name in forbidden]
 
     async def _delete_objects(self, s3: S3, page: list[Finding], _: Facts) -> list[Step]:
         codes = await s3.delete([Entry(finding.name, finding.version) for finding in page])
@@ -163,10 +167,14 @@ class Eraser:
         return staying
 
     async def _abort_uploads(self, s3: S3, uploads: Sequence[Finding], _: Facts) -> list[Step]:
+        staying = []
         for upload in uploads:
-            await s3.abort_upload(Entry(upload.name, upload.version))
-        self._count_objects(len(uploads))
-        return []
+            try:
+                await s3.abort_upload(Entry(upload.name, upload.version))
+            except Objection as objection:
+                staying.append(_refusal(upload, objection.code))
+        self._count_objects(len(uploads) - len(staying))
+        return staying
 
     def _count_keys(self, count: int) -> None:
         self.deleted["redis"] += count

@@ -3,7 +3,8 @@
 from collections.abc import AsyncIterator
 
 from worker.kafka.clients import KafkaClients
-from worker.kafka.topics import read_between, visible_topics
+from worker.kafka.polling import read_between
+from worker.kafka.topics import visible_topics
 from worker.rules.events import Record
 
 _OFFSETS_PER_PARTITION = 200

@@ -15,7 +15,6 @@ from aiokafka.protocol.produce import ProduceRequest
 
 from worker.errors import Outage
 from worker.kafka.clients import LARGEST_RECORD, KafkaClients
-from worker.kafka.polling import read_between as read_between
 
 _WEEK = 7 * 86400
 _NO_LIMIT = str(2**63 - 1)

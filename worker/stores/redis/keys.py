@@ -1,10 +1,9 @@
 """The platform's keys in Redis: reading index sets and sizes, and the commands that delete."""
 
-import itertools
 from collections.abc import Iterable, Sequence
 
 from worker.rules.chunks import chunks
-from worker.rules.names import id_set_entries, index_set
+from worker.rules.names import FORMS, id_set_entries, index_set
 from worker.stores.redis.node import PAGE, Node
 
 
@@ -28,16 +27,17 @@ async def index_members(node: Node, instances: Sequence[str]) -> list[list[str] 
 async def existing(node: Node, keys: Iterable[str]) -> set[str]:
     """Usually all of a page exist or none, and one command shows that."""
     pages = list(chunks(keys, 100))
-    counts = await node.pipeline(("EXISTS", *page) for page in pages)
+    counts = await _unless_refused(node, "EXISTS", pages)
     found: set[str] = set()
     doubtful: list[str] = []
     for page, count in zip(pages, counts, strict=True):
         if count == len(page):
             found.update(page)
-        elif count:
+        elif count != 0:
             doubtful += page
-    replies = await node.pipeline(("EXISTS", key) for key in doubtful)
-    return found.union(itertools.compress(doubtful, replies))
+    replies = await _unless_refused(node, "EXISTS", [[key] for key in doubtful])
+    # A key that the ACL hides may well be there.
+    return found.union(key for key, count in zip(doubtful, replies, strict=True) if count != 0)
 
 
 async def sizes(node: Node, keys: Sequence[str]) -> dict[str, int]:
@@ -48,15 +48,30 @@ async def sizes(node: Node, keys: Sequence[str]) -> dict[str, int]:
     return found | dict.fromkeys(hidden, 0)
 
 
-async def delete_keys(node: Node, keys: Sequence[str]) -> int:
-    """Delete keys and their id-set entries, and return how many of the keys existed."""
+async def delete_keys(node: Node, keys: Sequence[str]) -> tuple[int, set[str]]:
+    """Like `unlink`, but with the keys' id-set entries."""
     # Entries go first: once a key is gone, nothing would lead a retry to its entry.
     await remove_id_set_entries(node, keys)
     return await unlink(node, keys)
 
 
-async def unlink(node: Node, keys: Sequence[str]) -> int:
-    return sum(await node.pipeline(("UNLINK", *page) for page in chunks(keys, PAGE)))
+async def unlink(node: Node, keys: Sequence[str]) -> tuple[int, set[str]]:
+    """How many of the keys existed, and those that the ACL does not let us delete."""
+    pages = list(chunks(keys, PAGE))
+    counts = await _unless_refused(node, "UNLINK", pages)
+    refused = [page for page, count in zip(pages, counts, strict=True) if count is None]
+    singles = [[key] for page in refused for key in page]
+    retried = await _unless_refused(node, "UNLINK", singles)
+    staying = {key for (key,), count in zip(singles, retried, strict=True) if count is None}
+    return sum(filter(None, counts + retried)), staying
+
+
+async def _unless_refused(node: Node, verb: str, pages: list[list[str]]) -> list[int | None]:
+    """None for a page with a key outside the ACL's patterns."""
+    replies = await node.pipeline(((verb, *page) for page in pages), ("NOPERM",))
+    if None in replies:  # if it is the command that is refused, this raises an Outage
+        await node.command(verb, f"{FORMS}:_bpm_cleanup_probe")
+    return replies
 
 
 async def remove_id_set_entries(node: Node, keys: Iterable[str]) -> int:
@@ -65,7 +80,8 @@ async def remove_id_set_entries(node: Node, keys: Iterable[str]) -> int:
         for id_set, entries in id_set_entries(keys).items()
         for page in chunks(entries, PAGE)
     )
-    return sum(await node.pipeline(commands))
+    # A key of another type holds no entries.
+    return sum(filter(None, await node.pipeline(commands, ("WRONGTYPE",))))
 
 
 async def add_to_index_sets(node: Node, members: Iterable[tuple[str, str]]) -> list[int | None]:
