@@ -1,5 +1,7 @@
 """Declares `run` and `doctor`."""
 
+import os
+import signal
 from typing import Annotated
 
 import typer
@@ -21,6 +23,8 @@ def run(
     config: Config = None,
 ) -> None:
     """Clean up after each process as it ends, until stopped."""
+    # A container's first process ignores a signal that has no handler, and the imports take time.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     from worker.commands.run import run
 
     execute(run(invocation(context, config), dry_run=dry_run, sidecar=sidecar))

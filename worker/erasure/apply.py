@@ -132,7 +132,7 @@ class Eraser:
         others: list[Finding] = []
         for finding in page:
             by_kind.get(finding.kind, others).append(finding)
-        staying = self._settle(others, *await keys.delete_keys(node, [one.name for one in others]))
+        staying = self._account(others, *await keys.delete_keys(node, [one.name for one in others]))
         await self._remove_entries(node, [entry.name for entry in by_kind[Kind.ID_SET_ENTRY]])
         return staying + await self._delete_empty_sets(node, by_kind[Kind.INDEX_SET], facts)
 
@@ -151,10 +151,10 @@ class Eraser:
         stored = await keys.existing(node, (name for names in members.values() for name in names))
         needed = {name for name, names in members.items() if not stored.isdisjoint(names)}
         empty = [one.name for one in sets if one.name not in needed]
-        staying = self._settle(sets, *await keys.unlink(node, empty))
+        staying = self._account(sets, *await keys.unlink(node, empty))
         return staying + [Step(one, _MEMBERS_STAY) for one in sets if one.name in needed]
 
-    def _settle(self, page: list[Finding], deleted: int, forbidden: set[str]) -> list[Step]:
+    def _account(self, page: list[Finding], deleted: int, forbidden: set[str]) -> list[Step]:
         self._count_keys(deleted)
         return [Step(one, _FORBIDDEN) for one in page if one.name in forbidden]
 

@@ -54,8 +54,10 @@ class WaitingWork:
         self._take_up(await self._behind_all(Wait.HOLD, holds.keys() - in_force))
         self._take_up(await self._behind_all(Wait.PAUSED, [""]))
         self._take_up(await waiting.freed_by_the_engine(journal, _MOST_UNDER_WAY))
-        abandoned = {"": now - self._clients.timeouts.unfinished_retry}
-        self._take_up(await self._behind(Wait.UNFINISHED, abandoned))
+        # During an outage an erasure is slow, not abandoned.
+        if not self._clients.telemetry.health.obstacles():
+            abandoned = {"": now - self._clients.timeouts.unfinished_retry}
+            self._take_up(await self._behind(Wait.UNFINISHED, abandoned))
 
     async def take_up_unmentioned(self) -> None:
         """Apart from the others, as the snapshot may have to wait its turn."""
