@@ -1,8 +1,11 @@
 """Unlucky orders of events, each of which once lost data, left it, or gave a false answer."""
 
 import json
+import signal
 
+import asyncpg
 import pytest
+from aiohttp import web
 
 from testbed.deployment import eventually
 from testbed.trees import FORMS, Instance, Item, new_id, plain
@@ -22,6 +25,10 @@ async def run(deployment, *arguments, exit_code=0):
 
 async def verdict(deployment, instance):
     return (await run(deployment, "inspect", instance.id))["instances"][0]["verdict"]
+
+
+async def receipt(deployment, root):
+    return (await run(deployment, "inspect", root.id))["instances"][0]["tree"][0]["receipt"]
 
 
 async def request(deployment, worker, instance_id):
@@ -107,3 +114,44 @@ async def test_a_refusal_is_forgotten_once_the_object_has_been_removed_by_hand(
     locking_bucket.client.delete_object(Bucket=locking_bucket.name, Key=name, VersionId=version)
     await run(deployment, *SWEEP)
     assert await verdict(deployment, instance) == "erased"
+
+
+async def test_what_is_deleted_during_the_wait_for_mentions_is_not_counted_again(
+    deployment, registry, rng
+):
+    camunda = registry.camunda
+    instance = plain(rng)
+    await registry.store(instance.items)
+    await camunda.end([instance])
+    await deployment.run()
+
+    blocker = await asyncpg.connect(f"{camunda.server_dsn}/{camunda.database}")
+    await blocker.execute("BEGIN; LOCK act_ge_bytearray")
+    await registry.end([instance])
+    snapshot_waits = """
+        SELECT FROM pg_stat_activity WHERE datname = current_database()
+            AND wait_event_type = 'Lock' AND query LIKE '%string_agg%'"""
+    await eventually(lambda: camunda.fetch(snapshot_waits))
+    assert registry.redis.delete(*registry.redis.keys("*signature*")) == 1  # as a sweep would
+    await blocker.close()
+
+    await deployment.caught_up()
+    counts = (await receipt(deployment, instance))["counts"]
+    assert counts == {"task_form": 3, "index_set": 1, "file": 2}
+
+
+async def test_a_crash_and_then_a_pause_count_no_name_twice(deployment, registry, rng, s3_proxy):
+    instance = plain(rng)
+    await registry.start([instance], announce=False)
+    s3_proxy.intercept = lambda call, _: web.Response(status=503) if call.method == "POST" else None
+    worker = await deployment.run()
+    await registry.end([instance])
+    await eventually(lambda: s3_proxy.count("delete"))
+    await worker.stop(signal.SIGKILL)
+    s3_proxy.intercept = lambda call, _: None
+
+    await run(deployment, "pause", "--reason", "a", "--yes")
+    await run(deployment, "purge", instance.id, "--yes", exit_code=1)
+    await run(deployment, "resume", "--yes")
+    await run(deployment, "purge", instance.id, "--yes")
+    assert (await receipt(deployment, instance))["counts"]["file"] == 2

@@ -47,7 +47,8 @@ class Cleans(Protocol):
 
 class _Draft(NamedTuple):
     receipt: Receipt
-    staying: list[Finding]
+    staying: list[Finding] | None
+    """None if the stores were not looked at."""
     by: str
 
 
@@ -123,7 +124,7 @@ class Cleaner:
         drafts = {}
         for order in orders:
             if decision := obstacle(order.id, facts):
-                drafts[order.id] = _Draft(receipt_for(order.id, facts, [decision]), [], by)
+                drafts[order.id] = _Draft(receipt_for(order.id, facts, [decision]), None, by)
         if free := [order for order in orders if order.id not in drafts]:
             facts, staying = await self._run_stages(free, facts)
             for id_, steps in staying.items():
@@ -150,7 +151,7 @@ class Cleaner:
 
     async def _settle(self, drafts: list[_Draft]) -> dict[str, Receipt]:
         latest = {draft.receipt.instance.id: draft for draft in drafts}
-        staying = {id_: draft.staying for id_, draft in latest.items() if draft.staying}
+        staying = {id_: one.staying for id_, one in latest.items() if one.staying is not None}
         settled = []
         for by in {draft.by for draft in latest.values()}:
             receipts = [draft.receipt for draft in latest.values() if draft.by == by]

@@ -14,7 +14,7 @@ from worker.stores.journal import receipts
 from worker.stores.journal.core import Journal
 
 Staying = Mapping[str, list[Finding]]
-"""The names that each instance still has."""
+"""The names that each instance still has. One whose stores were not looked at is left out."""
 
 
 class Recorder(Protocol):

@@ -18,6 +18,7 @@ from worker.rules.patterns import Pattern
 from worker.rules.plans import Plan, Step
 from worker.rules.receipts import by_instance
 from worker.rules.verdicts import refused
+from worker.stores.redis import keys
 from worker.stores.redis.node import Node
 from worker.wiring import Clients
 
@@ -80,7 +81,7 @@ class Stages:
             staying = await self.eraser.apply_to_redis(node, plan)
             if plan.needs_mentions:  # apart, so that task forms do not wait for the snapshot
                 plan = await self.planner.with_mentions(Plan(plan.facts, staying))
-                staying = await self.eraser.apply_to_redis(node, plan)
+                staying = await self.eraser.apply_to_redis(node, await _still_stored(node, plan))
             return Progress(by_instance(staying), plan.facts)
 
         return await self.clients.redis.durably("scan_pass", one_pass)
@@ -150,6 +151,13 @@ def ends_among(orders: Sequence[Instance]) -> Ends:
         if order.state:
             ends[order.id] = combine(ends[order.id], order) if order.id in ends else order
     return ends
+
+
+async def _still_stored(node: Node, plan: Plan) -> Plan:
+    """A snapshot can take long. What another cleanup has deleted meanwhile must not count again."""
+    stored = await keys.existing(node, (finding.name for finding in plan.to_delete))
+    going = [step for step in plan.steps if step.finding.name in stored]
+    return Plan(plan.facts, going + plan.staying)
 
 
 def _ids(groups: Sequence[Group]) -> set[str]:

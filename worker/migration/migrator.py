@@ -203,7 +203,7 @@ class Migrator:
     async def _delete(self, eraser: Eraser, plan: Plan, outcome: str) -> dict[str, list[Finding]]:
         """Returns what stays, by instance."""
         outcomes = {step.finding.name: outcome for step in plan.steps}
-        staying = defaultdict(list)
+        staying: dict[str, list[Finding]] = {step.finding.instance: [] for step in plan.steps}
         for finding, decision in await eraser.apply_to_bucket(self.bucket, plan):
             staying[finding.instance].append(finding)
             outcomes[finding.name] = "not_deletable" if decision.wait is Wait.REFUSED else "vetoed"

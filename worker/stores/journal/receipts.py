@@ -194,7 +194,9 @@ class _Settlement(msgspec.Struct):
     async def run(self, session: Session) -> list[Receipt]:
         ids = [draft.instance.id for draft in self.drafts]
         marks: dict[str, bytes] = defaultdict(bytes)
-        for instance, more in await session.execute(_TAKE_MARKS, ids):
+        # Only a look at the stores shows which of an interrupted cleanup's deletes took place.
+        looked_at = [id_ for id_ in ids if id_ in self.staying]
+        for instance, more in await session.execute(_TAKE_MARKS, looked_at):
             marks[instance] += more
         receipts = [self._counted(draft, marks[draft.instance.id]) for draft in self.drafts]
         await session.execute(_SETTLE, as_json(list(map(_row, receipts))), self.by, ids)
