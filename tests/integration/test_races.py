@@ -2,6 +2,7 @@
 
 import json
 import signal
+from dataclasses import replace
 
 import asyncpg
 import pytest
@@ -127,7 +128,7 @@ async def test_what_is_deleted_during_the_wait_for_mentions_is_not_counted_again
 
     blocker = await asyncpg.connect(f"{camunda.server_dsn}/{camunda.database}")
     await blocker.execute("BEGIN; LOCK act_ge_bytearray")
-    await registry.end([instance])
+    await registry.history.publish([(instance.id, instance.record("COMPLETED"))])
     snapshot_waits = """
         SELECT FROM pg_stat_activity WHERE datname = current_database()
             AND wait_event_type = 'Lock' AND query LIKE '%string_agg%'"""
@@ -155,3 +156,25 @@ async def test_a_crash_and_then_a_pause_count_no_name_twice(deployment, registry
     await run(deployment, "resume", "--yes")
     await run(deployment, "purge", instance.id, "--yes")
     assert (await receipt(deployment, instance))["counts"]["file"] == 2
+
+
+async def test_an_end_from_before_a_restore_does_not_cut_the_period_of_the_real_end(
+    deployment, registry, rng
+):
+    instance = replace(plain(rng), end_state="EXTERNALLY_TERMINATED")
+    deployment.settings["cleanup.retention"] = [{"state": instance.end_state, "keep": "7d"}]
+    await registry.start([instance], announce=False)
+    stale = json.loads(instance.record("COMPLETED")) | {"endTime": "2024-03-05T09:15:02Z"}
+    await registry.history.publish([(instance.id, json.dumps(stale).encode())])
+    await deployment.run()
+    await deployment.caught_up()
+
+    await registry.camunda.end([instance])  # the worker sees this before it reads the record
+    still_runs = "SELECT FROM bpm_cleanup.waiting WHERE reason IN ('running', 'unfinished')"
+
+    async def judged_again():
+        return not await registry.camunda.fetch(still_runs)
+
+    await eventually(judged_again)
+    assert (await receipt(deployment, instance))["left"] == ["it is kept for a period"]
+    assert (await registry.audit()).lost == []

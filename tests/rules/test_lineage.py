@@ -41,6 +41,12 @@ def test_a_null_parent_never_overwrites_a_known_one():
         assert (combine(*order).parent, combine(*order).root) == ("b", "b")
 
 
+def test_only_an_end_with_a_time_overrules_the_engine():
+    in_history = Instance("c", state="EXTERNALLY_TERMINATED")
+    assert combine(in_history, Instance("c", state="COMPLETED")).state == in_history.state
+    assert combine(in_history, Instance("c", state="COMPLETED", ended_at=5)).state == "COMPLETED"
+
+
 def test_the_climb_ends_at_the_highest_known_ancestor():
     child = ACCOUNTS["an end record"]
     assert with_true_root(child, ANCESTORS).root == "a"

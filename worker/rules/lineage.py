@@ -8,7 +8,7 @@ from worker.rules.facts import UNKNOWN_ROOT, Instance
 
 
 def combine(first: Instance, second: Instance) -> Instance:
-    """Two accounts of one instance. The first is surer of its tree, the second of its end."""
+    """Two accounts of one instance. The first is surer of its tree, and a dated end is surer."""
     # A child whose parent was deleted is reported as a root from then on.
     # So an ancestor that any source knows beats a source that knows none.
     root = second.root if second.is_child and not first.is_child else first.root or second.root
@@ -17,7 +17,7 @@ def combine(first: Instance, second: Instance) -> Instance:
         parent=first.parent or second.parent,
         root=root,
         definition=first.definition or second.definition,
-        state=second.state or first.state,
+        state=second.state if second.ended_at else first.state or second.state,
         ended_at=second.ended_at or first.ended_at,
         running=first.running or second.running,
         has_receipt=first.has_receipt or second.has_receipt,

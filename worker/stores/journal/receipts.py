@@ -64,11 +64,12 @@ _MEMBERS = """
         FROM member, LATERAL (SELECT * FROM known WHERE known.root = member.id OFFSET 0) below)
     SELECT * FROM member"""
 
+# The end of an instance that runs gets no time: it may be from before a restore.
 _OPEN = f"""
     WITH given AS (
         SELECT * FROM json_to_recordset($1) AS (
             id text, parent text, root text, definition text, state bpm_cleanup.end_state,
-            ended_at float8)
+            ended_at float8, running bool)
     ), no_longer_started AS (
         DELETE FROM bpm_cleanup.started WHERE id = ANY(ARRAY(SELECT id FROM given))
     ), now_waiting AS (
@@ -78,7 +79,8 @@ _OPEN = f"""
     INSERT INTO bpm_cleanup.receipt AS old
         (id, parent, root, definition, state, ended_at, start_traced)
     SELECT id, CASE parent WHEN root THEN '' ELSE parent END, nullif(root, id), definition, state,
-        CASE WHEN state IS NOT NULL THEN coalesce(to_timestamp(ended_at), now()) END,
+        CASE WHEN state IS NOT NULL AND NOT running
+            THEN coalesce(to_timestamp(ended_at), now()) END,
         EXISTS (SELECT FROM bpm_cleanup.start_key WHERE start_key.root = given.id OFFSET 0)
     FROM given
     ON CONFLICT (id) DO UPDATE SET
