@@ -83,3 +83,21 @@ async def test_a_period_binds_the_sweep_but_not_a_purge(deployment, registry, rn
         await registry.camunda.forget(kept)
     await command(deployment, "purge", kept[0].id, "--yes")
     await becomes_clean(registry, keeping=kept[1:], start_data=False)
+
+
+async def test_later_roots_do_not_keep_an_untraced_start_key_for_ever(deployment, registry, rng):
+    async def end_inside_its_starting_call():
+        await ended_unseen(registry, [root := with_start_data(rng, "bulk-load")])
+        return next(item.name for item in root.items if item.is_start_data)
+
+    first = await end_inside_its_starting_call()
+    await sweep(deployment)
+    assert registry.redis.exists(first)
+    for table, column in (("receipt", "ended_at"), ("unused_start_key", "since")):
+        await registry.camunda.execute(
+            f"UPDATE bpm_cleanup.{table} SET {column} = {column} - interval '3 hours'"
+        )
+    second = await end_inside_its_starting_call()
+    await sweep(deployment)
+    assert (registry.redis.exists(first), registry.redis.exists(second)) == (0, 1)
+    assert len(await registry.camunda.fetch("SELECT FROM bpm_cleanup.unused_start_key")) == 1

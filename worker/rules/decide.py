@@ -4,6 +4,7 @@ Each row of the table in docs/what-gets-deleted.md is one function below. A row 
 of objections, and the first that holds is the answer.
 """
 
+import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 
@@ -29,6 +30,7 @@ PARENT_MAY_NEED = Decision(Action.KEEP, "a parent may still need its signatures"
 
 NEEDS_MENTIONS = waits(Wait.UNFINISHED)
 NOT_A_SET = waits(Wait.REFUSED, why="the key named as its index set is not a set")
+ROOT_IN_PERIOD = waits(Wait.PERIOD, why="it could be of an ended root that is kept for a period")
 NEVER_RUN_HERE = waits(Wait.NO_EVIDENCE, why="this registry is not known to run its definition")
 OTHER_WRITER = waits(
     Wait.NO_EVIDENCE, why="Redis holds unexplained task forms, so it may be another registry's"
@@ -140,6 +142,14 @@ def _untraced_start_key(finding: Finding, facts: Facts) -> Decision:
     definition = finding.definition or ANY_DEFINITION
     if root_waits := untraced.waits.get(definition) or untraced.waits.get(ANY_DEFINITION):
         return root_waits
+    for period in (
+        *untraced.periods.get(definition, ()),
+        *untraced.periods.get(ANY_DEFINITION, ()),
+    ):
+        # Its own root had ended by the time that it was found unused.
+        root_ended_by = min(period.latest_end, finding.unused_since or math.inf)
+        if facts.now < root_ended_by + period.seconds:
+            return ROOT_IN_PERIOD
     if facts.warrant.reviewed:
         return REVIEWED
     if definition not in untraced.definitions:
@@ -194,7 +204,7 @@ def _is_recognised(finding: Finding, facts: Facts) -> bool:
 def _running(finding: Finding, facts: Facts) -> Decision | None:
     for instance in finding.concerns:
         if facts.instances[instance].running:
-            is_own = instance == finding.instance
+            is_own = instance == finding.owner
             return waits(Wait.RUNNING if is_own else Wait.TREE_RUNNING, instance)
     return None
 

@@ -1,8 +1,9 @@
 """Everything that a decision rests on, as immutable values."""
 
 import math
-from collections.abc import Container, Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 
@@ -90,6 +91,13 @@ class Warrant:
     """Each name has a verified copy, so no running instance needs the original."""
 
 
+class RunningPeriod(NamedTuple):
+    """A period that keeps some roots."""
+
+    seconds: float
+    latest_end: float
+
+
 @dataclass(frozen=True)
 class UntracedFacts:
     """What a sweep has found out about the start keys that no root is known for."""
@@ -99,7 +107,9 @@ class UntracedFacts:
     other_writer: bool
     """Redis holds unexplained task forms."""
     waits: Mapping[str, Decision]
-    """For each definition, why an untraced root of it is not to be erased yet."""
+    """For each definition, what keeps an untraced root of it, other than a period."""
+    periods: Mapping[str, Sequence[RunningPeriod]] = field(default_factory=dict)
+    """For each definition, the periods that its untraced roots are in."""
 
 
 @dataclass(frozen=True)

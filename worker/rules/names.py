@@ -60,6 +60,8 @@ class Finding(msgspec.Struct, frozen=True, gc=False):
     size: int = 0
     filed_under: tuple[str, ...] = ()
     """Other instances whose index set lists it, or whose start key the journal knows it as."""
+    unused_since: float | None = None
+    """When a sweep first found that no running instance mentions this untraced start key."""
     members: "tuple[Finding, ...] | None" = ()
     """Those members of an index set that its instance answers for. None if it is no set."""
 

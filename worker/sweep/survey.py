@@ -12,12 +12,12 @@ import msgspec
 from worker.erasure.discover import with_traces
 from worker.erasure.planner import Planner
 from worker.rules.facts import UntracedFacts
-from worker.rules.names import START_KINDS, Finding, Kind
+from worker.rules.names import Finding, Kind
 from worker.rules.plans import Plan, Status, instances_concerned
 from worker.stores.redis import keys
 from worker.sweep import listing
 from worker.sweep.listing import BucketListing, RedisListing
-from worker.sweep.untraced import untraced_facts
+from worker.sweep.untraced import is_untraced, untraced_facts, with_unused_since
 from worker.wiring import Clients
 
 
@@ -62,13 +62,15 @@ class Survey:
         untraced: UntracedFacts | None = None
         for page in listing.pages(self.redis, self.bucket, self.clients.ownership):
             findings = await with_traces(self.clients, await self._still_stored(page))
-            if self.clients.engine and not untraced and any(map(_is_untraced, findings)):
+            if self.clients.engine and not untraced and any(map(is_untraced, findings)):
                 untraced = await untraced_facts(
                     self.clients,
                     self.redis.start_definitions,
                     self.other_writer,
                     obeys_periods=self.planner.finder.warrant.obeys_periods,
                 )
+            if untraced and untraced.periods:
+                findings = await with_unused_since(self.clients, findings)
             facts = await self.planner.finder.gather(instances_concerned(findings))
             # One snapshot serves every page. What a plan allows is checked again before it goes.
             facts = await self.planner.facts_with_mentions(facts, listed_at)
@@ -117,10 +119,6 @@ async def survey(
             await audience.wait(grace, "instances that are starting get time to show in the engine")
         bucket = await listing.list_bucket(clients.s3, clients.ownership, running, progress)
     return Survey(clients, planner, audience, redis.result(), bucket, running)
-
-
-def _is_untraced(finding: Finding) -> bool:
-    return finding.kind in START_KINDS and not finding.filed_under
 
 
 def _has_unexplained_task_form(plan: Plan) -> bool:

@@ -11,13 +11,14 @@ from worker.erasure.start_records import trace_running_roots
 from worker.erasure.tie import open_journal
 from worker.errors import Refusal
 from worker.rules.chunks import chunks
+from worker.rules.decide import ROOT_IN_PERIOD
 from worker.rules.facts import Warrant
 from worker.rules.ids import is_id
 from worker.rules.names import Finding, Kind
 from worker.rules.plans import Plan
 from worker.rules.receipts import Receipt
 from worker.rules.verdicts import Action
-from worker.stores.journal import sweeps
+from worker.stores.journal import starts, sweeps
 from worker.sweep.spool import Spool
 from worker.sweep.summary import STORES, Summary
 from worker.sweep.survey import Audience, survey
@@ -41,6 +42,8 @@ class Sweep:
     """Ended ones that have dead data, or no receipt yet."""
     loose_names: Spool[Finding] = field(default_factory=Spool)
     """Dead ones that no instance's cleanup would find."""
+    newly_unused: Spool[str] = field(default_factory=Spool)
+    """The UUIDs of untraced start keys that wait for a period, and that no sweep has met yet."""
     start_definitions: Set[str] = frozenset()
     other_writer: bool = False
     shows_legal_evidence: bool = False
@@ -115,6 +118,8 @@ async def carry_out(clients: Clients, audience: Audience, sweep: Sweep) -> None:
             # What a store refused to delete may have been removed by hand since.
             await clean_ids(cleaner, clients, sorted(refused_before), "sweep", count)
         await _delete_loose_names(clients, audience, sweep, planner, cleaner)
+        for uuids in chunks(sweep.newly_unused, _NAMES_PER_PLAN):
+            await starts.note_unused(journal, uuids)
         summary.deleted = cleaner.eraser.deleted
     await sweeps.record(journal, "sweep", sweep.started_at, summary.as_json())
 
@@ -124,6 +129,8 @@ def _take_work(sweep: Sweep, plan: Plan) -> None:
     chosen: dict[str, None] = {}
     for finding, decision in plan.steps:
         is_dead = decision.action is Action.DELETE
+        if decision is ROOT_IN_PERIOD and not finding.unused_since:
+            sweep.newly_unused.add(finding.uuid)
         instance = facts.instances.get(finding.instance)
         # A signature goes with its tree even if its own instance's end was lost.
         if not (instance and instance.state) or finding.kind is Kind.ID_SET_ENTRY:
@@ -153,5 +160,7 @@ async def _delete_loose_names(
     planned_at = time.monotonic()
     for findings in chunks(sweep.loose_names, _NAMES_PER_PLAN):
         plan = await planner.plan_known_ends(findings, planned_at, untraced)
-        await cleaner.eraser.apply(plan)
+        staying = {step.finding for step in await cleaner.eraser.apply(plan)}
+        if gone := [one.uuid for one in findings if one.unused_since and one not in staying]:
+            await starts.forget_unused(clients.require_engine()[1], gone)
         audience.report_progress("Deleting other names", len(findings))

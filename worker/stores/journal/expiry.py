@@ -24,6 +24,7 @@ _OLD_RECEIPTS = f"""
 # These rows are removed when their instance ends. Some stay if that end was never seen.
 _OLD_ROWS = (
     "DELETE FROM bpm_cleanup.sweep WHERE finished_at < now() - make_interval(secs => $1)",
+    "DELETE FROM bpm_cleanup.unused_start_key WHERE since < now() - make_interval(secs => $1)",
     """DELETE FROM bpm_cleanup.started WHERE seen_at < now() - make_interval(secs => $1)
         AND NOT EXISTS (SELECT FROM act_ru_execution WHERE id_ = id COLLATE "default")""",
     """DELETE FROM bpm_cleanup.start_key WHERE seen_at < now() - make_interval(secs => $1)

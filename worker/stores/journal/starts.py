@@ -36,6 +36,11 @@ class Trace(msgspec.Struct, frozen=True, gc=False):
     key: str
 
 
+class _Unused(msgspec.Struct, gc=False):
+    uuid: str
+    since: float
+
+
 async def remember(journal: Journal, starts: Iterable[Start]) -> None:
     await journal.execute("remember_starts", _REMEMBER, as_json(list(starts)))
 
@@ -55,6 +60,26 @@ async def traces_of_keys(journal: Journal, uuids: Collection[str]) -> list[Trace
     """Two roots can share one key."""
     query = "SELECT uuid, root, key FROM bpm_cleanup.start_key WHERE uuid = ANY($1::text[])"
     return await journal.read("traces", Trace, query, list(uuids))
+
+
+async def note_unused(journal: Journal, uuids: Collection[str]) -> None:
+    statement = """
+        INSERT INTO bpm_cleanup.unused_start_key (uuid) SELECT unnest($1::text[])
+        ON CONFLICT DO NOTHING"""
+    await journal.execute("note_unused", statement, list(uuids))
+
+
+async def unused_since(journal: Journal, uuids: Collection[str]) -> dict[str, float]:
+    query = """
+        SELECT uuid, extract(epoch FROM since) AS since
+        FROM bpm_cleanup.unused_start_key WHERE uuid = ANY($1::text[])"""
+    rows = await journal.read("unused_since", _Unused, query, list(uuids))
+    return {row.uuid: row.since for row in rows}
+
+
+async def forget_unused(journal: Journal, uuids: Collection[str]) -> None:
+    statement = "DELETE FROM bpm_cleanup.unused_start_key WHERE uuid = ANY($1::text[])"
+    await journal.execute("forget_unused", statement, list(uuids))
 
 
 async def untraced_running_roots(journal: Journal) -> list[str]:

@@ -11,6 +11,9 @@ from worker.stores.engine import END_STATE
 from worker.stores.journal.core import Journal
 
 _RECORDED = 'EXISTS (SELECT FROM bpm_cleanup.receipt WHERE id = h.proc_inst_id_ COLLATE "C")'
+_HAS_HELD_MEMBER = """cardinality($1::text[]) > 0 AND EXISTS (
+    SELECT FROM act_hi_procinst member WHERE member.root_proc_inst_id_ = h.proc_inst_id_
+        AND member.proc_def_key_ = ANY($1::text[]))"""
 
 _WAITING_UNTRACED_ROOTS = f"""
     SELECT definition, state, extract(epoch FROM max(ended_at)) AS ended_at,
@@ -24,10 +27,7 @@ _UNRECORDED_ROOTS = f"""
     SELECT DISTINCT proc_def_key_ AS definition, {END_STATE} AS state, CASE
         WHEN EXISTS (SELECT FROM act_ru_execution WHERE root_proc_inst_id_ = h.proc_inst_id_)
         THEN '{Wait.TREE_RUNNING}'
-        WHEN cardinality($1::text[]) > 0 AND EXISTS (
-            SELECT FROM act_hi_procinst member WHERE member.root_proc_inst_id_ = h.proc_inst_id_
-                AND member.proc_def_key_ = ANY($1::text[]))
-        THEN '{Wait.HOLD}' END AS wait
+        WHEN {_HAS_HELD_MEMBER} THEN '{Wait.HOLD}' END AS wait
     FROM act_hi_procinst h WHERE end_time_ IS NOT NULL AND root_proc_inst_id_ = proc_inst_id_"""
 
 _ROOT_DEFINITIONS_IN_HISTORY = """
@@ -72,7 +72,7 @@ class SweepRecord(msgspec.Struct):
 async def unrecorded_ends(journal: Journal) -> list[str]:
     """The instances that the engine's history shows as finished, and that have no receipt."""
     query = "SELECT proc_inst_id_ FROM act_hi_procinst h WHERE end_time_ IS NOT NULL"
-    return await journal.database.column("unrecorded_ends", _without_receipt(journal, query))
+    return await journal.column("unrecorded_ends", f"{query} AND NOT {_RECORDED}")
 
 
 async def refused(journal: Journal) -> list[str]:
@@ -84,7 +84,9 @@ async def refused(journal: Journal) -> list[str]:
 async def untraced_roots(journal: Journal, held: Collection[str]) -> list[UntracedRoots]:
     """`held` are the definitions that have a hold."""
     # In this order, or a root that is recorded between the two queries would be in neither.
-    query = _without_receipt(journal, _UNRECORDED_ROOTS)
+    query = _UNRECORDED_ROOTS
+    if journal.exists:  # a receipt that is not settled yet does not show the hold
+        query += f" AND (NOT {_RECORDED} OR {_HAS_HELD_MEMBER})"
     roots = await journal.database.read_long("untraced_roots", UntracedRoots, query, list(held))
     return roots + await journal.read_long("untraced_roots", UntracedRoots, _WAITING_UNTRACED_ROOTS)
 
@@ -124,7 +126,3 @@ async def covering(journal: Journal, ended_at: float, erased_at: float) -> Sweep
         AND started_at >= to_timestamp($1) AND finished_at >= to_timestamp($2)
         ORDER BY number LIMIT 1"""
     return next(iter(await journal.read("sweeps", SweepRecord, query, ended_at, erased_at)), None)
-
-
-def _without_receipt(journal: Journal, query: str) -> str:
-    return f"{query} AND NOT {_RECORDED}" if journal.exists else query

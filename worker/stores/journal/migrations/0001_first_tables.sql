@@ -83,6 +83,13 @@ CREATE TABLE bpm_cleanup.start_key (
 );
 CREATE INDEX start_key_by_root ON bpm_cleanup.start_key (root);
 
+-- When a sweep first found that nothing runs with an untraced start key. Its root had ended by
+-- then, so the roots that end later cannot keep it for their periods.
+CREATE TABLE bpm_cleanup.unused_start_key (
+    since timestamptz NOT NULL DEFAULT now(),
+    uuid text COLLATE "C" PRIMARY KEY
+);
+
 CREATE TABLE bpm_cleanup.hold (
     number integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     added_at timestamptz NOT NULL DEFAULT now(),
