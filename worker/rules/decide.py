@@ -204,7 +204,7 @@ def _is_recognised(finding: Finding, facts: Facts) -> bool:
 def _running(finding: Finding, facts: Facts) -> Decision | None:
     for instance in finding.concerns:
         if facts.instances[instance].running:
-            is_own = instance == finding.owner
+            is_own = instance == finding.instance and finding.owner in ("", instance)
             return waits(Wait.RUNNING if is_own else Wait.TREE_RUNNING, instance)
     return None
 
