@@ -3,5 +3,5 @@ name: bpm-cleanup-worker
 description: Deletes the Redis keys and Ceph objects of one registry's ended Camunda processes
 type: application
 version: 0.2.0
-appVersion: 0.1.0
+appVersion: 0.2.0
 kubeVersion: ">=1.21.0-0"

@@ -113,7 +113,7 @@ def test_the_sidecar_patch_is_admitted_and_outlasts_an_upgrade_of_its_host(clust
     upgraded = cluster.get("hosted", "deployment/bpms")["spec"]["template"]
     assert upgraded["metadata"]["annotations"].items() >= annotations.items()
     images = {container["image"] for container in upgraded["spec"]["containers"]}
-    assert images == {"bpms:2", "example/worker:0.1.0"}
+    assert images == {"bpms:2", "example/worker:0.2.0"}
 
 
 def _host(image, annotations):
