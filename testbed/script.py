@@ -16,6 +16,8 @@ OUTPUT = Path("dist")
 
 def run_script(script: Callable[[Servers], Coroutine[Any, Any, bool]]) -> NoReturn:
     """Start the servers, run the script, stop everything, and exit with 0 if it passed."""
+    # A shell starts a background job with SIGINT ignored, and the others are turned into it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     print("Starting Kafka, Redis, Ceph and PostgreSQL on loopback...", flush=True)
