@@ -64,6 +64,21 @@ async def test_a_roots_receipt_does_not_hide_the_members_that_only_the_archive_k
     assert (await registry.audit()).lost == []
 
 
+async def test_an_old_end_record_does_not_hide_them_either(deployment, registry, rng):
+    root = plain(rng)
+    child = child_of(root, rng)
+    await registry.store(root.items)
+    await registry.camunda.archive([root, child])
+    deployment.settings["engine.history-dsn"] = registry.camunda.history_dsn
+    await run(deployment, "hold", "add", "--definition", child.definition, "--reason", "a", "--yes")
+    end = json.loads(root.record("COMPLETED")) | {"endTime": "2024-03-05T09:15:02.120Z"}
+    await registry.history.send(json.dumps(end).encode())
+    worker = await deployment.run()
+    await deployment.caught_up()
+    assert worker.logs("receipt")[0]["outcome"] == "waiting"
+    assert (await registry.audit()).lost == []
+
+
 async def test_a_request_for_an_unknown_id_is_refused_during_a_pause_too(deployment, rng):
     worker = await deployment.run()
     await run(deployment, "pause", "--reason", "an audit", "--yes")

@@ -21,6 +21,7 @@ Ends = Mapping[str, Instance]
 """What end records say, by instance."""
 
 _IDS_PER_QUERY = 5000
+_RECENT = 3600
 _PLAIN_TREE = Tree()
 
 
@@ -157,11 +158,13 @@ class _Accounts:
         found: dict[str, Instance] = {}
         _add(found, await self.engine.instances(ids))
         _add(found, await receipts.instances(self.journal, ids))
-        _add(found, (self.ends[id_] for id_ in ids if id_ in self.ends))
+        now = time.time()
         unknown = [id_ for id_ in ids if id_ not in found or not found[id_].known]
+        # An old end record can outlast the engine's history, and it shows none of its tree.
+        unknown = [id_ for id_ in unknown if not _is_recent(self.ends.get(id_), now)]
         if self.clients.archive and unknown:
             _add(found, await self.clients.archive.instances(unknown))
-        now = time.time()
+        _add(found, (self.ends[id_] for id_ in ids if id_ in self.ends))
         return {id_: _dated(found[id_], now) if id_ in found else Instance(id_) for id_ in ids}
 
 
@@ -197,6 +200,10 @@ def _add(found: dict[str, Instance], accounts: Iterable[Instance]) -> None:
     for account in accounts:
         earlier = found.get(account.id)
         found[account.id] = combine(earlier, account) if earlier else account
+
+
+def _is_recent(end: Instance | None, now: float) -> bool:
+    return bool(end and end.ended_at and end.ended_at > now - _RECENT)
 
 
 def _dated(instance: Instance, now: float) -> Instance:

@@ -31,7 +31,7 @@ class Instance(msgspec.Struct, frozen=True, gc=False):
     erased_at: float | None = None
     start_traced: bool = False
     only_archived: bool = False
-    """Nothing but the platform's history database shows whether it has ended."""
+    """The platform's history database knows it, and the engine and the journal do not."""
 
     @property
     def known(self) -> bool:
