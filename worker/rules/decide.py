@@ -98,13 +98,13 @@ def _signature(finding: Finding, facts: Facts) -> Decision:
         return _signature_without_engine(finding, facts)
     concerned = [facts.instances[instance] for instance in finding.concerns]
     roots = [facts.instances[instance.tree] for instance in concerned]
-    members = [member for root in roots for member in (root.id, *facts.trees[root.id].members)]
-    members += _uuids_in(finding.name.lower())
+    members = {member for root in roots for member in (root.id, *facts.trees[root.id].members)}
+    members.update(_uuids_in(finding.name.lower()))
     return (
         _tree_running(roots, facts)
         or _tree_not_known_to_end(finding, facts)
         or _in_period([*concerned, *roots], facts)
-        or _mentioned(members, facts)
+        or _mentioned(sorted(members), facts)
         or TREE_ENDED
     )
 

@@ -1,5 +1,6 @@
 """Lists both stores whole, and hands the names back in pages that can each be judged alone."""
 
+import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from worker.erasure.discover import also_filed, upload_finding
+from worker.errors import first_leaf
 from worker.rules.names import (
     FORMS,
     KEYSPACES,
@@ -25,7 +27,7 @@ from worker.sweep.spool import Spool, shelves
 Progress = Callable[[str, int], None]
 """Told of a step, and of how many more names it has got through."""
 
-_NAMES_PER_PAGE = 25_000
+_NAMES_PER_PAGE = 10_000
 _OWNERLESS = "~"
 """Begins the labels of names that point to no instance. It sorts after every id."""
 
@@ -59,6 +61,23 @@ async def list_redis(
     node: Node, ownership: Ownership, running: Container[str], progress: Progress
 ) -> RedisListing:
     listing = RedisListing()
+    try:
+        # Side by side, so that Redis works on one while we sort the other's last page.
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(_list_keys(node, ownership, running, progress, listing))
+            tasks.create_task(_list_entries(node, ownership, running, progress, listing))
+    except ExceptionGroup as group:
+        raise first_leaf(group) from None  # an Outage must reach the retry as itself
+    return listing
+
+
+async def _list_keys(
+    node: Node,
+    ownership: Ownership,
+    running: Container[str],
+    progress: Progress,
+    listing: RedisListing,
+) -> None:
     async for page in node.pages("SCAN", match=ownership.scan_glob):
         owners_of_sets = []
         for finding in map(ownership.keys.finding, page):
@@ -72,6 +91,15 @@ async def list_redis(
                     listing.start_definitions.add(finding.definition or "")
         await _list_members(node, ownership, owners_of_sets, running, listing)
         progress("Listing Redis", len(page))
+
+
+async def _list_entries(
+    node: Node,
+    ownership: Ownership,
+    running: Container[str],
+    progress: Progress,
+    listing: RedisListing,
+) -> None:
     for keyspace in KEYSPACES:
         async for page in node.pages("SSCAN", keyspace):
             names = [f"{keyspace}:{entry}" for entry in page]
@@ -80,7 +108,6 @@ async def list_redis(
                 if finding.owner not in running:
                     listing.entries[_label(finding)].add(name)
             progress("Listing Redis", len(page))
-    return listing
 
 
 async def _list_members(

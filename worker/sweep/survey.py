@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Container
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,7 +12,7 @@ import msgspec
 
 from worker.erasure.discover import with_traces
 from worker.erasure.planner import Planner
-from worker.rules.facts import UntracedFacts
+from worker.rules.facts import Facts, UntracedFacts
 from worker.rules.names import Finding, Kind
 from worker.rules.plans import Plan, Status, instances_concerned
 from worker.stores.redis import keys
@@ -19,6 +20,8 @@ from worker.sweep import listing
 from worker.sweep.listing import BucketListing, RedisListing
 from worker.sweep.untraced import is_untraced, untraced_facts, with_unused_since
 from worker.wiring import Clients
+
+_PAGES_AT_ONCE = 2
 
 
 class Audience(Protocol):
@@ -60,8 +63,7 @@ class Survey:
         """They show what the rules allow whether or not deletion is paused."""
         listed_at = time.monotonic()
         untraced: UntracedFacts | None = None
-        for page in listing.pages(self.redis, self.bucket, self.clients.ownership):
-            findings = await with_traces(self.clients, await self._still_stored(page))
+        async for findings, facts in self._pages_with_facts():
             if self.clients.engine and not untraced and any(map(is_untraced, findings)):
                 untraced = await untraced_facts(
                     self.clients,
@@ -71,14 +73,31 @@ class Survey:
                 )
             if untraced and untraced.periods:
                 findings = await with_unused_since(self.clients, findings)
-            facts = await self.planner.finder.gather(instances_concerned(findings))
             # One snapshot serves every page. What a plan allows is checked again before it goes.
             facts = await self.planner.facts_with_mentions(facts, listed_at)
             unpaused = msgspec.structs.replace(facts.vetoes, paused=False)
             plan = Plan.of(findings, replace(facts, untraced=untraced, vetoes=unpaused))
             self.other_writer = self.other_writer or _has_unexplained_task_form(plan)
-            self.audience.report_progress("Planning", len(page))
+            self.audience.report_progress("Planning", len(findings))
             yield plan
+
+    async def _pages_with_facts(self) -> AsyncIterator[tuple[list[Finding], Facts]]:
+        """The next page is prepared alongside, so that the servers work while we do."""
+        prepared: deque[asyncio.Task[tuple[list[Finding], Facts]]] = deque()
+        try:
+            for page in listing.pages(self.redis, self.bucket, self.clients.ownership):
+                prepared.append(asyncio.create_task(self._prepare(page)))
+                if len(prepared) == _PAGES_AT_ONCE:
+                    yield await prepared.popleft()
+            while prepared:
+                yield await prepared.popleft()
+        finally:
+            for task in prepared:
+                task.cancel()
+
+    async def _prepare(self, page: list[Finding]) -> tuple[list[Finding], Facts]:
+        findings = await with_traces(self.clients, await self._still_stored(page))
+        return findings, await self.planner.finder.gather(instances_concerned(findings))
 
     async def _still_stored(self, page: list[Finding]) -> list[Finding]:
         """With their sizes. What events have cleaned since the listing is no leftover."""
