@@ -19,10 +19,14 @@ async def timed_json(deployment: Deployment, *arguments: str) -> tuple[Figures, 
     with output.open("wb") as file:
         process = await asyncio.create_subprocess_exec(*argv, stdout=file)
     exited = asyncio.create_task(process.wait())
-    while not exited.done():
-        with suppress(OSError):  # it has just exited
-            memory = max(memory, memory_of(process.pid, peak=True))
-        await asyncio.wait([exited], timeout=0.05)
+    try:
+        while not exited.done():
+            with suppress(OSError):  # it has just exited
+                memory = max(memory, memory_of(process.pid, peak=True))
+            await asyncio.wait([exited], timeout=0.05)
+    finally:
+        if process.returncode is None:  # the benchmark was interrupted
+            process.kill()
     seconds = time.monotonic() - started
     if process.returncode:
         raise AssertionError(f"{arguments[0]} exited with {process.returncode}")
